@@ -1,0 +1,71 @@
+"""The array types that every layer passes around, and what is done alike to dense and sparse rows."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import scipy.sparse as sp
+
+Array: TypeAlias = npt.NDArray[Any]
+Sparse: TypeAlias = sp.csr_array
+Rows: TypeAlias = Array | Sparse
+
+
+def stack(parts: Sequence[Rows]) -> Rows:
+    """Join blocks of rows end to end. The result is sparse if any part is."""
+    if len(parts) == 1:
+        return parts[0]
+    if any(sp.issparse(part) for part in parts):
+        return sp.vstack([sp.csr_array(part) for part in parts], format="csr")
+    return np.concatenate(parts)
+
+
+def dense(rows: Rows) -> Array:
+    return rows if isinstance(rows, np.ndarray) else rows.toarray()
+
+
+def buffers(rows: Rows) -> tuple[Array, ...]:
+    """The flat arrays that hold the rows, values first."""
+    return (rows,) if isinstance(rows, np.ndarray) else (rows.data, rows.indices, rows.indptr)
+
+
+def offsets(counts: npt.ArrayLike) -> Array:
+    """Where each of some consecutive runs starts, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def from_counts(values: Array, columns: Array, counts: npt.ArrayLike, width: int) -> Sparse:
+    """Sparse rows from their entries in row order. The order within a row, and stored zeros, are kept."""
+    indptr = offsets(counts)
+    index = np.int32 if max(width, len(values)) < 2**31 else np.int64
+    parts = values, columns.astype(index, copy=False), indptr.astype(index)
+    return sp.csr_array(parts, shape=(len(indptr) - 1, width))
+
+
+def entry_rows(rows: Sparse) -> Array:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(rows.shape[0], dtype=rows.indices.dtype), np.diff(rows.indptr))
+
+
+def keep_entries(rows: Sparse, keep: Array) -> Sparse:
+    """Only the stored entries marked in `keep`."""
+    if keep.all():
+        return rows
+    return from_counts(rows.data[keep], rows.indices[keep], np.diff(offsets(keep)[rows.indptr]), rows.shape[1])
+
+
+def groups(labels: Array) -> Iterator[tuple[int, Array]]:
+    """Each distinct label, ascending, with the positions that hold it."""
+    if not len(labels):
+        return
+    order = np.arange(len(labels)) if (labels[1:] >= labels[:-1]).all() else np.argsort(labels, kind="stable")
+    ordered = labels[order]
+    for positions in np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1):
+        yield int(labels[positions[0]]), positions
+
+
+def tiles(length: int, size: int) -> Iterator[slice]:
+    """Consecutive slices of at most `size` that cover `length`."""
+    size = max(size, 1)
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))

@@ -1,0 +1,75 @@
+"""The commands."""
+
+from cyclopts import App
+
+from mfpipe import __version__
+from mfpipe.cli import printing
+from mfpipe.cli.options import Request, takes
+from mfpipe.cli.printing import show
+from mfpipe.settings import DEFAULT_STORE, Demo, Options, Searching, Settings
+
+app = App(
+    name="mfpipe",
+    help="Manifold learning for data larger than memory.",
+    version=__version__,
+    help_format="plaintext",
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+
+
+@app.command(sort_key=0)
+@takes(Demo, "output")
+def demo(request: Request[Demo]) -> None:
+    """Make a Swiss roll, embed it, print the quality and save a picture."""
+    from mfpipe.cli.progress import terminal_monitor
+    from mfpipe.pipeline.demo import FOLDER, run_demo
+
+    store = f"{FOLDER}/store.zarr" if request.store == DEFAULT_STORE else request.store
+    found = run_demo(request.settings, store, request.output or f"{FOLDER}/roll.png", terminal_monitor())
+    show(request, found, printing.describe_demo)
+
+
+@app.command(sort_key=1)
+@takes(Settings, "source!", "output", "prefect")
+def run(request: Request[Settings]) -> None:
+    """Fit an embedding. Resumes and reuses checkpoints by itself."""
+    if request.prefect:
+        from mfpipe.flows import embed
+        from mfpipe.pipeline.fit import method_for
+
+        method_for(request.settings)
+        found = embed(request.source, request.store, request.output, request.settings)
+    else:
+        from mfpipe.cli.progress import terminal_monitor
+        from mfpipe.pipeline.fit import fit
+        from mfpipe.store import Store
+
+        found = fit(
+            request.source, Store.at(request.store), request.settings, terminal_monitor(), request.output
+        ).summary
+    show(request, found, printing.describe_fit)
+
+
+@app.command(sort_key=2)
+@takes(Searching, "source!", "output!")
+def graph(request: Request[Searching]) -> None:
+    """Write the kNN graph alone, as a SciPy CSR matrix in a .npz file."""
+    from mfpipe.cli.progress import terminal_monitor
+    from mfpipe.pipeline.fit import neighbor_graph
+    from mfpipe.store import Store
+
+    found = neighbor_graph(
+        request.source, Store.at(request.store), request.settings, terminal_monitor(), request.output or ""
+    )
+    show(request, found, printing.describe_input)
+
+
+@app.command(sort_key=3)
+@takes(Options)
+def status(request: Request[Options]) -> None:
+    """List the results and checkpoints in a store."""
+    from mfpipe.pipeline import care
+    from mfpipe.store import Store
+
+    show(request, care.status(Store.at(request.store)), printing.describe_status)

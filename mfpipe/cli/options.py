@@ -1,0 +1,94 @@
+"""Turn a settings model into command-line options, and merge them with a TOML file."""
+
+import dataclasses
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_origin
+
+from cyclopts import Parameter
+from pydantic.fields import FieldInfo
+
+from mfpipe.errors import InputError
+from mfpipe.settings import DEFAULT_STORE, Options, read_config
+
+Model = TypeVar("Model", bound=Options)
+
+COMMON: dict[str, Any] = {
+    "source": Annotated[str | None, Parameter(name="INPUT", help="The data: a path or URL.")],
+    "output": Annotated[
+        str | None, Parameter(name=["--output", "-o"], help="A file to write. Its suffix picks the format.")
+    ],
+    "store": Annotated[str | None, Parameter(help=f"Holds checkpoints and results. Default: {DEFAULT_STORE}.")],
+    "prefect": Annotated[
+        bool | None, Parameter(negative="", help="Run as a Prefect flow, on the configured server or a temporary one.")
+    ],
+    "config": Annotated[Path | None, Parameter(help="A TOML file of options. The command line overrides it.")],
+    "json": Annotated[bool | None, Parameter(negative="", help="Print one JSON object on stdout.")],
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Request(Generic[Model]):
+    """All that a command was told."""
+
+    settings: Model
+    source: str = ""
+    output: str | None = None
+    store: str = DEFAULT_STORE
+    prefect: bool = False
+    json: bool = False
+
+
+def takes(model: type[Options], *extras: str) -> Callable[[Callable[[Request[Any]], None]], Callable[..., None]]:
+    """Give a command the model's options, `--store`, `--config`, `--json`, and these others from COMMON.
+
+    An extra that ends in "!" is required. Values reach the model as text, so every interface gives the same errors.
+    """
+    common = [*(extra.rstrip("!") for extra in extras), "store", "config", "json"]
+    annotations = {name: COMMON[name] for name in common} | {
+        name: _option(field) for name, field in model.model_fields.items()
+    }
+
+    def decorate(command: Callable[[Request[Any]], None]) -> Callable[..., None]:
+        def invoke(source: str | None = None, /, **given: Any) -> None:
+            config = given.pop("config", None)
+            given = {name: value for name, value in (given | {"source": source}).items() if value is not None}
+            values = (_from_file(config) if config else {}) | given
+            for name in (extra[:-1] for extra in extras if extra.endswith("!") and not values.get(extra[:-1])):
+                raise InputError(f"Give {'an INPUT' if name == 'source' else 'a file to write with -o'}. See --help.")
+            request = {name: values.pop(name) for name in common if name in values}
+            command(Request(model.parse(values), **request))
+
+        kinds = {"source": inspect.Parameter.POSITIONAL_ONLY}
+        parameters = [
+            inspect.Parameter(
+                name, kinds.get(name, inspect.Parameter.KEYWORD_ONLY), default=None, annotation=annotation
+            )
+            for name, annotation in annotations.items()
+        ]
+        vars(invoke).update(__signature__=inspect.Signature(parameters))
+        invoke.__name__, invoke.__doc__, invoke.__annotations__ = command.__name__, command.__doc__, annotations
+        return invoke
+
+    return decorate
+
+
+def _option(field: FieldInfo) -> Any:
+    if field.annotation is bool:
+        return Annotated[bool | None, Parameter(negative="", help=field.description)]
+    choices = f" One of: {', '.join(get_args(field.annotation))}." if get_origin(field.annotation) is Literal else ""
+    default = "" if field.default is None else f" Default: {field.default}."
+    return Annotated[str | None, Parameter(help=f"{field.description}{choices}{default}")]
+
+
+def _from_file(config: Path) -> dict[str, Any]:
+    """The options in a TOML file. Its paths start from the file's own folder."""
+    values = read_config(config)
+    for name in {"source", "store", "output"} & set(values):
+        if not isinstance(values[name], str):
+            raise InputError(f"{config}: {name} must be a path or URL, in quotes.")
+        if "://" not in values[name]:
+            values[name] = os.path.join(config.parent, os.path.expanduser(values[name]))
+    return values

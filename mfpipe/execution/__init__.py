@@ -1,0 +1,7 @@
+"""How stages are declared, and how their blocks become Dask tasks."""
+
+from mfpipe.execution.job import Job
+from mfpipe.execution.monitor import Monitor
+from mfpipe.execution.stage import Facts, Stage, stage
+
+__all__ = ["Facts", "Job", "Monitor", "Stage", "stage"]

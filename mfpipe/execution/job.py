@@ -1,0 +1,68 @@
+"""What a stage is given to do its work with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from mfpipe.execution.local import Executor
+from mfpipe.execution.monitor import Monitor
+from mfpipe.store import Checkpoint, Outputs, Step
+from mfpipe.store.step import Receipt
+
+
+@dataclass
+class Job:
+    """Runs the steps of one stage into its checkpoint, and skips the blocks that an earlier attempt finished."""
+
+    checkpoint: Checkpoint
+    executor: Executor
+    monitor: Monitor
+    steps: dict[str, int] = field(default_factory=dict)
+
+    def map(self, name: str, n_blocks: int, task: Callable[..., Outputs], *args: Any, keep: bool = True) -> Step:
+        """Store `task(*args, block)` for each block. Without `keep`, the step is freed when the stage ends."""
+        step = self.checkpoint.step(name)
+        finished = step.finished()
+        blocks = [block for block in range(n_blocks) if block not in finished]
+        self._run(name, partial(_store_outputs, step, task, args), blocks, n_blocks, step.remember)
+        if keep:
+            self.keep(name, n_blocks)
+        return step
+
+    def keep(self, name: str, n_blocks: int) -> None:
+        """Make a finished step part of the checkpoint."""
+        self.steps[name] = n_blocks
+
+    def once(self, name: str, task: Callable[..., Outputs], *args: Any, keep: bool = True) -> Step:
+        """Store `task(*args)` as the only block of a step."""
+        return self.map(name, 1, partial(_without_block, task), args, keep=keep)
+
+    def ask(self, name: str, n_blocks: int, task: Callable[..., Any], *args: Any) -> list[Any]:
+        """The small values `task(*args, block)`, which are not stored."""
+        answers: list[Any] = [None] * n_blocks
+        self._run(name, partial(task, *args), list(range(n_blocks)), n_blocks, answers.__setitem__)
+        return answers
+
+    def _run(
+        self, name: str, task: Callable[[int], Any], blocks: list[int], total: int, take: Callable[[int, Any], None]
+    ) -> None:
+        count = total - len(blocks)
+
+        def done(block: int, value: Any) -> None:
+            nonlocal count
+            take(block, value)
+            count += 1
+            self.monitor.progress(name, count, total)
+
+        if blocks:
+            self.monitor.progress(name, count, total)
+            self.executor.run(task, blocks, done)
+
+
+def _store_outputs(step: Step, task: Callable[..., Outputs], args: tuple[Any, ...], block: int) -> Receipt:
+    return step.write(block, task(*args, block))
+
+
+def _without_block(task: Callable[..., Outputs], args: tuple[Any, ...], block: int) -> Outputs:
+    return task(*args)

@@ -1,0 +1,73 @@
+"""Move rows from one grid of blocks to another, through the store."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from mfpipe.arrays import Array, Rows, stack
+from mfpipe.execution.job import Job
+from mfpipe.store import Outputs, Segments, Step
+
+Columns: TypeAlias = dict[str, Rows]  # Arrays with one row each for the same rows.
+Send: TypeAlias = Callable[[int], tuple[Array, Columns]]
+
+# A task reads from at most this many others. More sources go through relays, so that the number of reads grows
+# with the blocks and not with their square.
+FAN_IN = 256
+
+
+@dataclass(frozen=True)
+class Mail:
+    """Rows on their way. Each block of the step holds one segment for each `span` consecutive targets."""
+
+    step: Step
+    n_sources: int
+    n_segments: int
+    span: int
+
+    def receive(self, target: int) -> Columns:
+        """The rows sent to a target, in order of source."""
+        columns = self.read(target, range(self.n_sources))
+        del columns["target"]
+        return columns
+
+    def read(self, group: int, sources: range) -> Columns:
+        first, segment = group // self.n_segments * self.n_sources, group % self.n_segments
+        names = self.step.receipt(first)["arrays"]
+        return {name: stack([self.step.read(first + source, name, segment) for source in sources]) for name in names}
+
+
+def shuffle(job: Job, name: str, n_sources: int, n_targets: int, send: Send) -> Mail:
+    """Call `send(source)`, which returns each row's target block and the rows, for every source block."""
+    rounds = 1 if n_sources <= FAN_IN else max(1, math.ceil(math.log(n_targets, FAN_IN)))
+    radix = math.ceil(n_targets ** (1 / rounds))
+    span = radix ** (rounds - 1)
+    mail = Mail(job.map(name, n_sources, _send, send, radix, span, keep=False), n_sources, radix, span)
+    while mail.span > 1:
+        # A relay takes one segment from each of `radix` sources, about a block in all, and cuts it finer.
+        n_groups, n_relays = math.ceil(n_targets / mail.span), math.ceil(mail.n_sources / radix)
+        step = job.map(f"{name}-{mail.span}", n_groups * n_relays, _relay, mail, n_relays, keep=False)
+        mail = Mail(step, n_relays, radix, mail.span // radix)
+    return mail
+
+
+def _send(send: Send, radix: int, span: int, source: int) -> Outputs:
+    targets, columns = send(source)
+    return _segmented(columns | {"target": targets.astype(np.int32)}, radix, span)
+
+
+def _relay(mail: Mail, n_relays: int, block: int) -> Outputs:
+    group, relay = divmod(block, n_relays)
+    radix = mail.n_segments
+    columns = mail.read(group, range(relay * radix, min((relay + 1) * radix, mail.n_sources)))
+    return _segmented(columns, radix, mail.span // radix)
+
+
+def _segmented(columns: Columns, radix: int, span: int) -> Outputs:
+    segment = (columns["target"] // span % radix).astype(np.min_scalar_type(radix))
+    order = np.argsort(segment, kind="stable")
+    bounds = np.searchsorted(segment[order], np.arange(radix + 1))
+    return {name: Segments(rows[order], bounds) for name, rows in columns.items()}

@@ -1,0 +1,1 @@
+"""Users' files: reading inputs, and writing outputs."""

@@ -1,0 +1,82 @@
+"""Cut space into cells by k-means, and line the cells up so that those near in space share a block."""
+
+import math
+
+import faiss
+import numpy as np
+
+from mfpipe.arrays import Array, groups, offsets, tiles
+
+
+class CellIndex:
+    """Finds the cell of a sketched row: a FAISS inverted file over the centroids themselves."""
+
+    def __init__(self, centroids: Array, districts: Array) -> None:
+        self._origin = np.median(districts, axis=0)
+        self._districts = faiss.IndexFlatL2(districts.shape[1])
+        self._districts.add(self._centred(districts))
+        self._index = faiss.IndexIVFFlat(self._districts, districts.shape[1], len(districts))
+        self._index.add(self._centred(centroids))
+        self._index.nprobe = 4 if districts.shape[1] <= 8 else 8
+
+    def __call__(self, sketch: Array) -> Array:
+        found = [self._index.search(self._centred(sketch[tile]), 1)[1][:, 0] for tile in tiles(len(sketch), 8192)]
+        return np.maximum(np.concatenate([np.empty(0, np.int64), *found]), 0)
+
+    def _centred(self, points: Array) -> Array:
+        return (points - self._origin).astype(np.float32)
+
+
+def fit_cells(sample: Array, n_cells: int, n_blocks: int, seed: int) -> tuple[Array, Array, Array]:
+    """From distinct sketched rows: the centroids in block order, the districts that index them, and the first cell of
+    each block followed by the number of cells."""
+    districts, district_of = _kmeans(sample, round(math.sqrt(n_cells)), seed)
+    shares = (
+        _kmeans(sample[members], round(n_cells * len(members) / len(sample)), seed)[0]
+        for _, members in groups(district_of)
+    )
+    centroids = np.concatenate(list(shares))
+    for _ in range(2):  # Let the cells move across the borders of their districts.
+        centroids, _ = _means(sample, CellIndex(centroids, districts)(sample))
+    cells, masses = np.unique(CellIndex(centroids, districts)(sample), return_counts=True)
+    blocks = _bisect(centroids[cells], masses, np.arange(len(cells)), min(n_blocks, len(cells)))
+    return centroids[cells[np.concatenate(blocks)]], districts, offsets([len(block) for block in blocks])
+
+
+def _kmeans(points: Array, count: int, seed: int) -> tuple[Array, Array]:
+    """Centroids in float64, and the label of each point."""
+    labels = np.zeros(len(points), np.int64)
+    if count > 1:
+        centred = (points - np.median(points[:: len(points) // 256 + 1], axis=0)).astype(np.float32)
+        kmeans = faiss.Kmeans(
+            points.shape[1], count, niter=6, seed=seed, min_points_per_centroid=1, max_points_per_centroid=128
+        )
+        kmeans.train(centred)
+        labels = kmeans.assign(centred)[1]
+    return _means(points, labels)
+
+
+def _means(points: Array, labels: Array) -> tuple[Array, Array]:
+    """The mean of each label in use, and the labels renumbered to match."""
+    means = [points[members].mean(axis=0, dtype=np.float64) for _, members in groups(labels)]
+    return np.array(means), np.unique(labels, return_inverse=True)[1]
+
+
+def _bisect(centroids: Array, masses: Array, cells: Array, n_parts: int) -> list[Array]:
+    """Parts of about equal mass, by halving again and again across the widest direction. Halving goes on inside each
+    part, to order its cells."""
+    if n_parts == 1 and len(cells) <= 2:
+        return [cells]
+    centred = centroids[cells] - centroids[cells].mean(axis=0)
+    direction = centred[np.abs(centred).sum(axis=1).argmax()]
+    for _ in range(3):
+        direction = (centred @ direction) @ centred
+        direction /= np.abs(direction).max() + 1e-300
+    cells = cells[np.argsort(centred @ direction, kind="stable")]
+    if n_parts == 1 and len(cells) <= 8:
+        return [cells]
+    left, right = max(n_parts // 2, 1), n_parts - n_parts // 2
+    running = np.cumsum(masses[cells])
+    cut = np.clip(np.abs(running - running[-1] * left / (left + right)).argmin() + 1, left, len(cells) - right)
+    parts = _bisect(centroids, masses, cells[:cut], left) + _bisect(centroids, masses, cells[cut:], right)
+    return [np.concatenate(parts)] if n_parts == 1 else parts

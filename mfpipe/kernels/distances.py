@@ -1,0 +1,65 @@
+"""Distances between rows. Those that are kept come from subtraction in float64, which cannot cancel."""
+
+import numpy as np
+
+from mfpipe.arrays import Array, Rows, buffers
+from mfpipe.kernels.jit import compiled, vectorised
+
+
+def pair_distances(a: Rows, b: Rows, i: Array, j: Array, manhattan: bool = False) -> Array:
+    """The distance from `a[i[p]]` to `b[j[p]]` for each p. Sparse rows must have sorted columns."""
+    out = np.empty(len(i))
+    i, j = np.ascontiguousarray(i, np.int64).view(np.uint64), np.ascontiguousarray(j, np.int64).view(np.uint64)
+    if isinstance(a, np.ndarray):
+        _dense_pairs(a, b, i, j, manhattan, out)
+    else:
+        _sparse_pairs(buffers(a), buffers(b), i, j, manhattan, out)
+    return out
+
+
+def squared_distances(a: Array, b: Array) -> Array:
+    """All (len(a), len(b)) squared distances by a matrix product, rounded down so that none is too large."""
+    origin = a[:1].astype(np.float64)
+    a, b = a - origin, b - origin
+    squares = a @ (-2 * b.T)
+    squares += (1 - 1e-13) * squared_norms(a)[:, None]
+    squares += (1 - 1e-13) * squared_norms(b)
+    return np.maximum(squares, 0, out=squares)
+
+
+def squared_norms(rows: Rows) -> Array:
+    if isinstance(rows, np.ndarray):
+        return np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
+    return rows.astype(np.float64).power(2).sum(axis=1)
+
+
+@vectorised
+def _dense_pairs(a: Array, b: Array, i: Array, j: Array, manhattan: bool, out: Array) -> None:
+    for pair in range(len(out)):
+        x, y, total = i[pair], j[pair], 0.0
+        if manhattan:
+            for column in range(a.shape[1]):
+                total += abs(np.float64(a[x, column]) - np.float64(b[y, column]))
+        else:
+            for column in range(a.shape[1]):
+                total += (np.float64(a[x, column]) - np.float64(b[y, column])) ** 2
+        out[pair] = total if manhattan else np.sqrt(total)
+
+
+@compiled
+def _sparse_pairs(a: tuple[Array, ...], b: tuple[Array, ...], i: Array, j: Array, manhattan: bool, out: Array) -> None:
+    (a_values, a_columns, a_starts), (b_values, b_columns, b_starts) = a, b
+    for pair in range(len(out)):
+        x, x_stop = np.uint64(a_starts[i[pair]]), np.uint64(a_starts[i[pair] + np.uint64(1)])
+        y, y_stop = np.uint64(b_starts[j[pair]]), np.uint64(b_starts[j[pair] + np.uint64(1)])
+        total = 0.0
+        while x < x_stop and y < y_stop:  # Without branches: which row moves on cannot be predicted.
+            in_a, in_b = a_columns[x] <= b_columns[y], b_columns[y] <= a_columns[x]
+            gap = np.float64(a_values[x]) * in_a - np.float64(b_values[y]) * in_b
+            total += abs(gap) if manhattan else gap * gap
+            x, y = x + np.uint64(in_a), y + np.uint64(in_b)
+        for rest in a_values[x:x_stop]:
+            total += abs(rest) if manhattan else np.float64(rest) ** 2
+        for rest in b_values[y:y_stop]:
+            total += abs(rest) if manhattan else np.float64(rest) ** 2
+        out[pair] = total if manhattan else np.sqrt(total)

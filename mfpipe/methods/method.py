@@ -1,0 +1,30 @@
+"""What a method is: the stages that fit it, and a way to place other rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mfpipe.arrays import Array
+from mfpipe.errors import InputError
+from mfpipe.execution import Stage
+from mfpipe.stages.graph import graph
+from mfpipe.stages.model import Model, Newcomers
+from mfpipe.stages.neighbors import neighbors
+from mfpipe.store import Checkpoint
+
+ON_GRAPH = (neighbors, graph)
+
+
+@dataclass(frozen=True)
+class Method:
+    """The stages run after `partition`. The last stores `coordinates` in its step `rows`, and the fact `unit`."""
+
+    stages: tuple[Stage, ...]
+    place: Callable[[Model, Newcomers], Array]
+
+
+def require_room(graph: Checkpoint, n_components: int) -> None:
+    if n_components >= graph["smallest_piece"]:
+        raise InputError(
+            f"--n-components {n_components} needs more rows: the graph has a piece of {graph['smallest_piece']}. "
+            "Ask for fewer components, or more --n-neighbors."
+        )

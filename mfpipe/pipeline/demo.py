@@ -1,0 +1,28 @@
+"""The main job on a manifold whose answer is known."""
+
+from typing import Any
+
+import numpy as np
+
+from mfpipe.datasets import r_squared, swiss_roll
+from mfpipe.execution import Monitor
+from mfpipe.io.outputs import check_output
+from mfpipe.pipeline.fit import fit
+from mfpipe.report.picture import save_scatters
+from mfpipe.settings import Demo, Settings
+from mfpipe.store import Store
+
+FOLDER = "mfpipe-demo"
+
+
+def run_demo(demo: Demo, store: str, picture: str, monitor: Monitor) -> dict[str, Any]:
+    check_output(picture, [".png", ".svg", ".pdf"], [store])
+    rows, truth = swiss_roll(demo.rows)
+    fitted = fit(rows, Store.at(store), Settings(method=demo.method, name="demo", replace=True), monitor)
+    embedding = np.concatenate(fitted.blocks.collect("embedding", fitted.model["ingest"]["n_blocks"]))
+    score = r_squared(embedding, truth)
+    tilted = rows[:, [0, 2]] + np.outer(rows[:, 1], [0.12, 0.2])
+    near_last = np.argsort(-rows[:, 1])
+    panels = {f"A Swiss roll of {demo.rows:,} rows": tilted, f"{demo.method}: R² {score:.4f}": embedding}
+    save_scatters(picture, {title: points[near_last] for title, points in panels.items()}, truth[near_last, 0])
+    return fitted.summary | {"r_squared": score, "picture": picture}

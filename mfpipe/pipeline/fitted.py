@@ -1,0 +1,74 @@
+"""A named result in a store, and reading it back."""
+
+import datetime
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from mfpipe.errors import InputError
+from mfpipe.io.outputs import Coordinates, write_coordinates
+from mfpipe.methods import find_method
+from mfpipe.pipeline.runner import Runner
+from mfpipe.settings import Resources, Settings
+from mfpipe.stages.model import Model
+from mfpipe.store import Checkpoint, Step, Store
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """It holds checkpoint keys, not the name, so it stays the same when the name is given to another fit."""
+
+    store: Store
+    pointer: dict[str, Any]
+
+    @classmethod
+    def of(cls, runner: Runner, settings: Settings, source: dict[str, Any]) -> Self:
+        about = {"name": settings.result_name, "method": settings.method, "n_components": settings.n_components}
+        pointer = {
+            "settings": settings.model_dump(mode="json", exclude={"replace", *Resources.model_fields}),
+            "source": source,
+            "checkpoints": {name: checkpoint.key for name, checkpoint in runner.checkpoints.items()},
+            "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            "summary": about | runner.summary(),
+        }
+        return cls(runner.store, pointer)
+
+    @classmethod
+    def open(cls, store: Store, name: str | None) -> Self:
+        names = store.require().names()
+        if not names:
+            raise InputError(f"{store.url} holds no finished result. Make one with `mfpipe run`.")
+        if name is None and len(names) == 1:
+            name = names[0]
+        if name not in names:
+            problem = "several results" if name is None else f"no result named {name!r}"
+            raise InputError(f"{store.url} holds {problem}. Pass --name with one of: {', '.join(names)}.")
+        return cls(store, store.pointer(name) or {})
+
+    @cached_property
+    def model(self) -> Model:
+        checkpoints = {name: Checkpoint(self.store.files, key) for name, key in self.pointer["checkpoints"].items()}
+        return Model(checkpoints, find_method(self.pointer["settings"]["method"]).place)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return self.pointer["summary"] | {"store": self.store.url, "path": self.address("embedding")}
+
+    @property
+    def blocks(self) -> Step:
+        return self.model["result"].step("rows")
+
+    def address(self, array: str) -> str:
+        return f"{self.store.url}/{self.blocks.path}/{array}"
+
+    def check(self) -> None:
+        """Raise DamageError unless the result's own arrays are whole."""
+        for block in range(self.model["ingest"]["n_blocks"]):
+            self.blocks.check(block)
+
+    def export(self, output: str) -> None:
+        shape = self.summary["n_rows"], self.summary["n_components"]
+        block_rows = self.model["ingest"]["block_rows"]
+        write_coordinates(
+            output, Coordinates(shape, block_rows, lambda block: self.blocks.read_once(block, "embedding"))
+        )

@@ -1,0 +1,115 @@
+"""Every option, declared once. The command line, TOML files, Python and Prefect's form all come from here."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, PositiveInt, ValidationError
+
+from mfpipe.errors import InputError
+
+DEFAULT_STORE = "mfpipe.zarr"
+
+# The registry: each name is a module in mfpipe.methods, with "_" for "-".
+MethodName = Literal["isomap", "lle"]
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def flag(option: str) -> str:
+    """An option as the command line spells it."""
+    return "--" + option.replace("_", "-")
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @classmethod
+    def parse(cls, options: dict[str, Any]) -> Self:
+        """Check options from a user. None stands for an option that was not given."""
+        try:
+            return cls.model_validate({name: value for name, value in options.items() if value is not None})
+        except ValidationError as error:
+            raise InputError(cls._explain(error)) from None
+
+    @classmethod
+    def _explain(cls, error: ValidationError) -> str:
+        first, *others = error.errors()
+        name = str(first["loc"][0])
+        if first["type"] == "extra_forbidden":
+            alike = difflib.get_close_matches(name, cls.model_fields, n=1)
+            return f"There is no option {name!r} here. " + (f"Did you mean {alike[0]!r}?" if alike else "Remove it.")
+        reasons = [each["msg"].removeprefix("Input should be ") for each in (first, *others) if each["loc"][0] == name]
+        return f"{flag(name)} cannot be {first['input']!r}. Expected: {', or '.join(reasons)}."
+
+
+class Resources(Options):
+    """Where the work runs. None of these changes the answer."""
+
+    memory: ByteSize | None = Field(
+        None, gt=0, description="Budget for all local work, such as 2GiB. Default: 80% of what is available."
+    )
+    workers: PositiveInt | None = Field(None, description="Local threads. Default: all cores.")
+
+
+class Reading(Resources):
+    """How an input is read."""
+
+    invalid: Literal["error", "skip"] = Field(
+        "error", description="What to do with a row that holds NaN or infinity: stop, or give it NaN coordinates."
+    )
+    block_rows: PositiveInt | None = Field(None, description="Rows in a block. Default: from the input's shape.")
+
+
+class Searching(Reading):
+    """How the neighbour graph is made."""
+
+    n_neighbors: PositiveInt = Field(12, description="Neighbours of each row, not counting the row itself.")
+    metric: Literal["euclidean", "cosine", "correlation", "manhattan"] = Field(
+        "euclidean", description="The distance between rows."
+    )
+    recall: float = Field(
+        0.95, gt=0, le=1, description="Least measured share of true neighbours found. 1 is exact search."
+    )
+    seed: int = Field(0, ge=0, lt=2**31, description="Seed of every random choice.")
+
+
+class Settings(Searching):
+    """Everything that a fit can be told."""
+
+    method: MethodName = Field("isomap", description="The embedding method.")
+    name: str | None = Field(
+        None, pattern=r"^\w[\w.-]{0,99}$", description="The result's name in the store. Default: the method."
+    )
+    replace: bool = Field(False, description="Replace a result that was fitted on another source.")
+    n_components: PositiveInt = Field(2, description="Coordinates for each row.")
+    disconnected: Literal["keep", "largest", "error"] = Field(
+        "keep", description="If the graph falls into pieces: embed them all, embed only the largest, or stop."
+    )
+    n_landmarks: Annotated[int, Field(ge=2)] | Literal["all"] = Field(
+        256, description="Isomap: at most this many landmarks in each piece, or 'all' for the exact method."
+    )
+    solver: Literal["auto", "direct", "iterative"] = Field(
+        "auto", description="Eigensolves: factor the matrix, or do without a factor. 'auto' chooses from the graph."
+    )
+    reg: Positive | Literal["auto"] = Field(
+        "auto", description="LLE: the ridge, as a share of the local Gram trace. 'auto' suits the sample's density."
+    )
+
+    @property
+    def result_name(self) -> str:
+        return self.name or self.method
+
+
+class Demo(Options):
+    rows: int = Field(50_000, ge=500, le=5_000_000, description="Rows on the roll.")
+    method: MethodName = Field("isomap", description="The embedding method.")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The options in a TOML file."""
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot read this TOML file: {error}") from None

@@ -1,0 +1,1 @@
+"""Eigensolves and shortest paths over a graph that is stored in blocks."""

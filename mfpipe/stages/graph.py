@@ -1,0 +1,203 @@
+"""From neighbour lists to the graph that methods are fitted on: its pieces, without the rows that would spoil it.
+
+Near-duplicates, strays and small islands are set aside here. The `extend` stage places them afterwards, as it would
+new rows, so they get coordinates and have no say in anyone else's.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mfpipe.arrays import Array, Sparse, entry_rows, groups, keep_entries
+from mfpipe.errors import InputError
+from mfpipe.execution import Facts, Job, stage
+from mfpipe.execution.shuffle import Columns, Mail, shuffle
+from mfpipe.kernels.paths import merge_edges
+from mfpipe.solvers.blocked import BlockedMatrix
+from mfpipe.solvers.components import Components, find_components
+from mfpipe.stages.neighbors import neighbor_lists
+from mfpipe.stages.partition import Cells
+from mfpipe.stages.search import Effort, Search
+from mfpipe.stages.twins import without_twins
+from mfpipe.store import Checkpoint, Outputs, Step
+
+# In place of a piece's number:
+ASIDE = -1
+DROPPED = -2
+
+STRAY_RATIO = 2.5
+LARGE_PIECE = 200  # Rows. A tenth of the largest piece also counts as large.
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Each block has its rows' `piece`, whether they are `eligible` (in a piece), and their `lists` within it."""
+
+    checkpoint: Checkpoint
+    cells: Cells
+
+    @property
+    def blocks(self) -> Step:
+        return self.checkpoint.step("rows")
+
+    @property
+    def lists(self) -> BlockedMatrix:
+        return BlockedMatrix(self.blocks, "lists", self.cells.starts)
+
+    @property
+    def search(self) -> Search:
+        """Finds the nearest fitted rows, as widely as the fit did."""
+        return Search(self.cells, Effort(**self.checkpoint["effort"]), self.blocks)
+
+    def piece(self, block: int) -> Array:
+        return self.blocks.read(block, "piece")
+
+
+@stage(version=1)
+def graph(job: Job, partition: Checkpoint, neighbors: Checkpoint, *, n_neighbors: int, disconnected: str) -> Facts:
+    cells, k = Cells(partition), neighbors["k"]
+    if cells.n_rows <= n_neighbors:
+        fix = f"Pass --n-neighbors {cells.n_rows - 1} or less." if cells.n_rows > 1 else "There is no shape to embed."
+        found = (
+            "are equal"
+            if cells.n_rows == 1
+            else f"hold only {cells.n_rows} distinct ones, too few for {n_neighbors} neighbours"
+        )
+        raise InputError(f"All {partition['n_members']:,} rows {found}. {fix}")
+    search = Search(cells, Effort(**neighbors["effort"]))
+    lists, marks = without_twins(job, neighbor_lists(neighbors, cells), search, k, neighbors["spacing"])
+
+    scales = job.map("scales", cells.n_blocks, _scales, lists, keep=False)
+    strays = job.map("strays", cells.n_blocks, _strays, lists, scales, marks, keep=False)
+    edges = BlockedMatrix(job.map("edges", cells.n_blocks, _edges, lists, strays, keep=False), "lists", cells.starts)
+    components = find_components(job, "components", edges, "weak")
+
+    sizes = components.sizes
+    n_groups = max(1, int(np.count_nonzero(sizes > k)))  # A smaller group has neighbours outside, so it is connected.
+    if n_groups > 1 and disconnected == "error":
+        raise InputError(
+            f"The graph falls into {n_groups:,} pieces, of {', '.join(f'{size:,}' for size in sizes[: min(n_groups, 5)])}"
+            f"{', ...' * (n_groups > 5)} rows. Raise --n-neighbors, or pass --disconnected keep or largest."
+        )
+    large = int(np.count_nonzero(sizes[:n_groups] >= min(LARGE_PIECE, sizes[0] / 10)))
+    n_pieces, n_dropped = (1, n_groups) if disconnected == "largest" else (large, 0)
+    rows = job.map(
+        "rows", cells.n_blocks, _assign, neighbor_lists(neighbors, cells), edges, components, n_pieces, n_dropped
+    )
+
+    n_twins, n_strays = (sum(strays.collect(name, cells.n_blocks)) for name in ("n_twins", "n_strays"))
+    n_aside, n_dropped = (sum(rows.collect(name, cells.n_blocks)) for name in ("n_aside", "n_dropped"))
+    return {
+        "k": k,
+        "effort": neighbors["effort"],
+        "n_pieces": n_pieces,
+        "smallest_piece": int(sizes[n_pieces - 1]),
+        "summary": {"n_pieces": n_pieces, "n_attached": n_aside, "n_near_duplicates": n_twins, "n_strays": n_strays},
+        "notes": _notes(n_pieces, n_aside, n_dropped),
+    }
+
+
+@stage(version=1)
+def undirected(job: Job, partition: Checkpoint, graph: Checkpoint) -> Facts:
+    """Every edge in both directions."""
+    lists = Graph(graph, Cells(partition)).lists
+    job.map("rows", lists.n_blocks, _both_ways, lists, reverse_edges(job, "reverse", lists))
+    return {}
+
+
+def reverse_edges(job: Job, name: str, lists: BlockedMatrix) -> Mail:
+    """Send each edge that leaves its block to the block of its target."""
+    return shuffle(job, name, lists.n_blocks, lists.n_blocks, _Leaving(lists))
+
+
+@dataclass(frozen=True)
+class _Leaving:
+    lists: BlockedMatrix
+
+    def __call__(self, block: int) -> tuple[Array, Columns]:
+        edges, (start, stop) = self.lists.block(block), self.lists.starts[block : block + 2]
+        leaving = (edges.indices < start) | (edges.indices >= stop)
+        columns = {
+            "source": start + entry_rows(edges)[leaving],
+            "end": edges.indices[leaving],
+            "length": edges.data[leaving],
+        }
+        return np.searchsorted(self.lists.starts, columns["end"], side="right") - 1, columns
+
+
+def incoming_edges(lists: BlockedMatrix, mail: Mail, block: int) -> tuple[Array, Array, Array]:
+    """For every edge that ends in a block: the row of the block where it ends, its source's id, and its length."""
+    edges, (start, stop), sent = lists.block(block), lists.starts[block : block + 2], mail.receive(block)
+    inside = (edges.indices >= start) & (edges.indices < stop)
+    return (
+        np.concatenate([edges.indices[inside], sent["end"]]) - start,
+        np.concatenate([start + entry_rows(edges)[inside], sent["source"]]),
+        np.concatenate([edges.data[inside], sent["length"]]),
+    )
+
+
+def with_edges(edges: Sparse, rows: Array, columns: Array, lengths: Array) -> Sparse:
+    return merge_edges(
+        *edges.shape,
+        np.concatenate([rows, entry_rows(edges)]),
+        np.concatenate([columns, edges.indices]),
+        np.concatenate([lengths, edges.data]),
+    )
+
+
+def _both_ways(lists: BlockedMatrix, mail: Mail, block: int) -> Outputs:
+    return {"lists": with_edges(lists.block(block), *incoming_edges(lists, mail, block))}
+
+
+def _scales(lists: BlockedMatrix, block: int) -> Outputs:
+    edges = lists.block(block)
+    return {"scale": (edges.sum(axis=1) / np.maximum(np.diff(edges.indptr), 1)).astype(np.float32)}
+
+
+def _strays(lists: BlockedMatrix, scales: Step, marks: Step | None, block: int) -> Outputs:
+    """A stray lies much farther from its neighbours than they do from theirs. Paths through it are short circuits."""
+    edges, own = lists.block(block), scales.read(block, "scale")
+    theirs, stray = scales.gather("scale", lists.starts, edges.indices), np.zeros(len(own), bool)
+    for count, rows in groups(np.diff(edges.indptr)):
+        if count >= 4:
+            around = np.sort(theirs[edges.indptr[rows, None] + np.arange(count)])
+            stray[rows] = own[rows] > STRAY_RATIO * around[:, (count - 1) // 3]
+    eligible = np.ones(len(own), bool) if marks is None else marks.read(block, "eligible")
+    return {"eligible": eligible & ~stray, "n_strays": stray.sum(), "n_twins": (~eligible).sum()}
+
+
+def _edges(lists: BlockedMatrix, strays: Step, block: int) -> Outputs:
+    edges = lists.block(block)
+    keep = strays.read(block, "eligible")[entry_rows(edges)] & strays.gather("eligible", lists.starts, edges.indices)
+    return {"lists": keep_entries(edges, keep)}
+
+
+def _assign(
+    nearest: BlockedMatrix, edges: BlockedMatrix, components: Components, n_pieces: int, n_dropped: int, block: int
+) -> Outputs:
+    """Components below `n_pieces` are pieces, and the others below `n_dropped` get no coordinates."""
+    label, lists = components.of_block(block), edges.block(block)
+    piece = np.where(label < n_pieces, label, np.where(label < n_dropped, DROPPED, ASIDE)).astype(np.int32)
+    if n_dropped > 1:  # A row set aside goes the way of most of its neighbours.
+        aside = np.flatnonzero(piece == ASIDE)
+        around = nearest.block(block)[aside]
+        theirs = components.of_rows(around.indices)
+        votes = np.bincount(entry_rows(around), np.where(theirs < n_pieces, -1, theirs < n_dropped), len(aside))
+        piece[aside[votes > 0]] = DROPPED
+    return {
+        "piece": piece,
+        "eligible": piece >= 0,
+        "lists": keep_entries(lists, (piece >= 0)[entry_rows(lists)]),
+        "n_aside": (piece == ASIDE).sum(),
+        "n_dropped": (piece == DROPPED).sum(),
+    }
+
+
+def _notes(n_pieces: int, n_aside: int, n_dropped: int) -> list[str]:
+    notes = {
+        f"The graph falls into {n_pieces:,} pieces, laid side by side. Distances between them mean nothing.": n_pieces
+        > 1,
+        f"{n_aside:,} rows (near-duplicates, strays or small islands) were placed after the fit.": n_aside,
+        f"{n_dropped:,} rows lie outside the largest piece. Their coordinates are NaN.": n_dropped,
+    }
+    return [note for note, applies in notes.items() if applies]

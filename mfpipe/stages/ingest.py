@@ -1,0 +1,211 @@
+"""Read the input once to check and hash it. Whoever reads it again must find the same numbers."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import google_crc32c
+import numpy as np
+import scipy.sparse as sp
+
+from mfpipe.arrays import Array, Rows, buffers, dense, entry_rows
+from mfpipe.errors import InputError
+from mfpipe.execution import Facts, Job, stage
+from mfpipe.io.table import Table
+from mfpipe.store import Checkpoint, Outputs
+from mfpipe.store.checkpoint import digest
+
+BLOCK_VALUES = 2**23
+WIDEST_RANGE = 1e12  # Of the largest value over the typical one. Beyond it, squared distances overflow float32.
+
+
+def rows_per_block(n_rows: int, values_per_row: float) -> int:
+    """The grid depends on the data's shape alone, so the answer does not depend on the machine."""
+    return int(max(64, min(2**16, BLOCK_VALUES // max(values_per_row, 1), max(2048, math.ceil(n_rows / 8)))))
+
+
+def row_width(table: Table) -> float:
+    """A row's size in 4-byte words, if stored in float32."""
+    return table.n_columns if table.values_per_row is None else 2 * table.values_per_row
+
+
+@dataclass(frozen=True)
+class Input:
+    """A table, read by the blocks in which it was ingested."""
+
+    table: Table
+    ingest: Checkpoint
+
+    @property
+    def n_blocks(self) -> int:
+        return int(self.ingest["n_blocks"])
+
+    def read(self, block: int) -> tuple[Array, Rows]:
+        """The numbers of a block's valid rows, and those rows."""
+        start, rows = _read(self.table, self.ingest["block_rows"], block)
+        blocks = self.ingest.step("blocks")
+        if _checksum(rows) != blocks.read(block, "crc32c"):
+            raise InputError(
+                f"{self.table.locate(start)}: the input changed during the run. Run again once it is complete."
+            )
+        valid = blocks.read(block, "valid")
+        numbers = np.arange(start, start + rows.shape[0])
+        return (numbers, rows) if valid is None else (numbers[valid], rows[valid])
+
+    def draw(self, count: int, seed: tuple[int, ...], block: int) -> Array:
+        """Where, among a block's valid rows, its share of a random sample of `count` rows lies."""
+        before, after = self.ingest.step("index").read(0, "valid_starts")[block : block + 2].tolist()
+        total = self.ingest["n_valid"]
+        if count >= total:
+            return np.arange(after - before)
+        share = after * count // total - before * count // total
+        return np.sort(np.random.default_rng([*seed, block]).choice(after - before, share, replace=False))
+
+
+def survey(job: Job, table: Table, block_rows: int | None, metric: str, invalid: str) -> dict[str, Any]:
+    """Check and hash the whole input, and write nothing. What comes back is the first key of all."""
+    if not table.n_rows:
+        raise InputError(f"{table.name} has no rows. Check that it was written in full.")
+    block_rows = block_rows or rows_per_block(table.n_rows, row_width(table))
+    blocks = job.ask("check", math.ceil(table.n_rows / block_rows), _survey_block, table, block_rows, metric)
+    n_invalid = sum(block["n_invalid"] for block in blocks)
+    faults = [block.pop("fault") for block in blocks]
+    if n_invalid and (invalid == "error" or n_invalid == table.n_rows):
+        row, column, what = next(fault for fault in faults if fault)
+        fix = "Every row is invalid." if n_invalid == table.n_rows else "Fix them, or pass --invalid skip."
+        raise InputError(f"{table.locate(row, column)} {what} ({n_invalid:,} such row{'s' * (n_invalid > 1)}). {fix}")
+    return {
+        "shape": [table.n_rows, table.n_columns],
+        "columns": table.columns,
+        "block_rows": block_rows,
+        "blocks": blocks,
+    }
+
+
+def content_hash(surveyed: dict[str, Any]) -> str:
+    return digest([surveyed["shape"], [block["sha256"] for block in surveyed["blocks"]]])
+
+
+@stage(version=1)
+def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Facts:
+    """Keep what the survey found, and the rows' ids."""
+    (n_rows, n_columns), block_rows, blocks = survey["shape"], survey["block_rows"], survey["blocks"]
+    checksums = np.array([block["crc32c"] for block in blocks])
+    n_invalid = np.array([block["n_invalid"] for block in blocks])
+    typical = float(np.median([block["typical"] for block in blocks if block["typical"]] or [1.0]))
+    _refuse_wild_values(table, block_rows, blocks, typical)
+    job.map("blocks", len(blocks), _record_block, table, block_rows, metric, checksums, n_invalid)
+    job.once("index", _index, n_rows, block_rows, n_invalid)
+    skipped = int(n_invalid.sum())
+    return {
+        "n_rows": n_rows,
+        "n_valid": n_rows - skipped,
+        "n_columns": n_columns,
+        "columns": table.columns,
+        "n_blocks": len(blocks),
+        "block_rows": block_rows,
+        "sparse": table.values_per_row is not None,
+        "row_width": row_width(table),
+        "dtype": "float64" if any(block["wide"] for block in blocks) else "float32",
+        "typical": typical,
+        "summary": {"n_rows": n_rows, "n_columns": n_columns, "columns": table.columns, "n_invalid": skipped},
+        "notes": [f"{skipped:,} invalid rows were skipped. Their coordinates are NaN."] * bool(skipped),
+    }
+
+
+def _read(table: Table, block_rows: int, block: int) -> tuple[int, Rows]:
+    start = block * block_rows
+    return start, as_floats(table.read(start, min(start + block_rows, table.n_rows)))
+
+
+def as_floats(rows: Rows) -> Rows:
+    """float32 if that loses nothing, and otherwise float64, so that equal numbers give equal bytes in any format."""
+    if isinstance(rows, np.ndarray):
+        return _narrowest(rows)
+    rows = sp.csr_array((_narrowest(rows.data), rows.indices, rows.indptr), shape=rows.shape, copy=True)
+    rows.sum_duplicates()
+    return rows
+
+
+def _narrowest(values: Array) -> Array:
+    if np.can_cast(values.dtype, np.float32):
+        return np.ascontiguousarray(values, np.float32)
+    wide = np.ascontiguousarray(values, np.float64)
+    with np.errstate(over="ignore"):
+        exact = all(np.array_equal(part.astype(np.float32), part, equal_nan=True) for part in (wide[:16], wide))
+    return wide.astype(np.float32) if exact else wide
+
+
+def _checksum(rows: Rows) -> int:
+    checksum = 0
+    for buffer in buffers(rows):
+        checksum = google_crc32c.extend(checksum, buffer.reshape(-1).view(np.uint8))
+    return checksum
+
+
+def _survey_block(table: Table, block_rows: int, metric: str, block: int) -> dict[str, Any]:
+    start, rows = _read(table, block_rows, block)
+    hasher, ids = hashlib.sha256(), table.ids(start, start + rows.shape[0])
+    for buffer in buffers(rows):
+        hasher.update(buffer.reshape(-1).view(np.uint8))
+    invalid = _invalid_rows(rows, metric)
+    values = buffers(rows[~invalid] if invalid.any() else rows)[0].reshape(-1)
+    largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+    some = np.abs(values[:: len(values) // 1000 | 1])
+    first = int(invalid.argmax())
+    return {
+        "sha256": hasher.hexdigest(),
+        "ids": None if ids is None else hashlib.sha256(repr(ids.tolist()).encode()).hexdigest(),
+        "crc32c": _checksum(rows),
+        "wide": rows.dtype == np.float64,
+        "largest": largest,
+        "typical": float(np.quantile(some[some > 0], 0.9, method="lower")) if some.any() else largest,
+        "n_invalid": int(invalid.sum()),
+        "fault": (start + first, *_describe(dense(rows[first : first + 1])[0], metric)) if invalid.any() else None,
+    }
+
+
+def _invalid_rows(rows: Rows, metric: str) -> Array:
+    invalid = np.zeros(rows.shape[0], bool)
+    finite = np.isfinite(buffers(rows)[0])
+    if not finite.all():
+        invalid[~finite.all(axis=1) if isinstance(rows, np.ndarray) else entry_rows(rows)[~finite]] = True
+    if metric in ("cosine", "correlation"):
+        low, high = dense(rows.min(axis=1)), dense(rows.max(axis=1))
+        invalid |= (low == high) & ((high == 0) | (metric == "correlation"))
+    return invalid
+
+
+def _describe(row: Array, metric: str) -> tuple[int | None, str]:
+    if np.isfinite(row).all():
+        return None, f"is {'constant' if row.any() else 'all zeros'}, so it has no {metric} distance"
+    column = int(np.isfinite(row).argmin())
+    return column, "is NaN or empty" if np.isnan(row[column]) else "is infinite"
+
+
+def _refuse_wild_values(table: Table, block_rows: int, blocks: list[dict[str, Any]], typical: float) -> None:
+    for block, found in enumerate(blocks):
+        if found["largest"] > WIDEST_RANGE * typical:
+            start, rows = _read(table, block_rows, block)
+            row, column = (int(at[0]) for at in (abs(rows) == found["largest"]).nonzero())
+            raise InputError(
+                f"{table.locate(start + row, column)} is {rows[row, column]:.3g}, where typical values are about "
+                f"{typical:.3g}. If it marks a missing value, make it NaN and pass --invalid skip. If not, rescale it."
+            )
+
+
+def _record_block(
+    table: Table, block_rows: int, metric: str, checksums: Array, n_invalid: Array, block: int
+) -> Outputs:
+    start = block * block_rows
+    return {
+        "crc32c": checksums[block],
+        "valid": ~_invalid_rows(_read(table, block_rows, block)[1], metric) if n_invalid[block] else None,
+        "ids": table.ids(start, min(start + block_rows, table.n_rows)),
+    }
+
+
+def _index(n_rows: int, block_rows: int, n_invalid: Array) -> Outputs:
+    starts = np.minimum(np.arange(len(n_invalid) + 1) * block_rows, n_rows)
+    return {"valid_starts": starts - np.concatenate([[0], np.cumsum(n_invalid)])}

@@ -1,0 +1,150 @@
+"""The k nearest neighbours of every stored row, searched as widely as it takes for a measured recall."""
+
+import dataclasses
+import itertools
+import math
+
+import numpy as np
+
+from mfpipe.arrays import Array, stack, tiles
+from mfpipe.errors import InputError
+from mfpipe.execution import Facts, Job, stage
+from mfpipe.kernels.distances import pair_distances, squared_distances
+from mfpipe.kernels.hashing import scramble
+from mfpipe.kernels.nearest import NearestLists, Points
+from mfpipe.solvers.blocked import BlockedMatrix
+from mfpipe.stages.partition import SMALL, Cells
+from mfpipe.stages.search import EXACT, Effort, Search
+from mfpipe.store import Checkpoint, Outputs, Step
+
+CHEAP_PROBES = 4  # Cells that a query may always search, needed or not.
+SPACING_RANK = 64
+
+
+def neighbor_lists(neighbors: Checkpoint, cells: Cells) -> BlockedMatrix:
+    """Each row's neighbours and their distances, nearest first."""
+    return BlockedMatrix(neighbors.step(neighbors["step"]), "lists", cells.starts)
+
+
+@stage(version=1)
+def neighbors(job: Job, partition: Checkpoint, *, n_neighbors: int, recall: float, seed: int) -> Facts:
+    cells = Cells(partition)
+    if n_neighbors >= partition["n_members"]:
+        n = partition["n_members"]
+        fix = f"Pass --n-neighbors {n - 1} or less." if n > 1 else "An embedding needs more rows."
+        raise InputError(
+            f"The input has {n:,} usable row{'s' * (n > 1)}, too few for {n_neighbors} neighbours each. {fix}"
+        )
+    k = max(1, min(n_neighbors, cells.n_rows - 1))
+    effort, truth, n_parts = EXACT, None, min(max(2, cells.n_blocks // 16), 32)
+    if cells.n_rows > SMALL and recall < 1:
+        n_queries = int(np.clip(25 / (1 - recall), 512, 8192))
+        truth = job.map("truth", n_parts, _truth, cells, k, n_queries, n_parts, seed, keep=False)
+        effort = _tune(job, cells, truth, n_parts, k, recall)
+
+    # Tuning used one half of the sample. The other half now judges the whole search.
+    for attempt in itertools.count():
+        found = job.map(f"search-{attempt}", cells.n_blocks, _search_block, Search(cells, effort), k, keep=False)
+        hits = np.ones(1) if truth is None else np.concatenate(job.ask("recall", n_parts, _judge, cells, truth, found))
+        if effort == EXACT or _holds(hits, recall):
+            break
+        effort = effort.wider()
+    job.keep(f"search-{attempt}", cells.n_blocks)
+    return {
+        "step": f"search-{attempt}",
+        "k": k,
+        "effort": dataclasses.asdict(effort),
+        "spacing": float(np.quantile(np.concatenate(found.collect("spacing", cells.n_blocks)), 0.75)),
+        "summary": {"recall": float(hits.mean()), "exact": effort == EXACT},
+    }
+
+
+def _search_block(search: Search, k: int, block: int) -> Outputs:
+    points = search.cells.points(block)
+    lists = search(points, search.cells.homes(block), k).as_graph(search.cells.n_rows)
+    return {"lists": lists, "spacing": _spacing(points, search.cells.checkpoint["manhattan"])}
+
+
+def _spacing(points: Points, manhattan: bool) -> list[float]:
+    """For a few rows, about how far off their 64th neighbour is: far enough to look past a clump of near-copies."""
+    n, spacings = len(points.ids), []
+    for row in np.linspace(0, n - 1, min(n, 16)).astype(int):
+        nearby = np.arange(max(0, row - 256), min(n, row + 256))
+        distances = np.sort(pair_distances(points.rows, points.rows, np.full(len(nearby), row), nearby, manhattan))
+        spacings.append(float(distances[min(SPACING_RANK, len(nearby) // 4)]))
+    return spacings
+
+
+def _holds(hits: Array, recall: float, errors: float = 2) -> bool:
+    """Whether the recall is met by some standard errors."""
+    return bool(hits.mean() - errors * hits.std() / math.sqrt(len(hits)) >= recall)
+
+
+def _queries(cells: Cells, ids: Array) -> tuple[Points, Array]:
+    """Stored rows, by ascending id, as queries with their home cells."""
+    blocks = np.searchsorted(cells.starts, ids, side="right") - 1
+    homes = np.concatenate(
+        [cells.homes(block)[ids[blocks == block] - cells.starts[block]] for block in np.unique(blocks)]
+    )
+    rows, projected = cells.gather(ids), cells.layout.read(0, "axes") is not None
+    return Points(rows, cells.blocks.gather("sketch", cells.starts, ids) if projected else rows, ids), homes
+
+
+def _truth(cells: Cells, k: int, n_queries: int, n_parts: int, seed: int, part: int) -> Outputs:
+    """Exact neighbours of a part of the sample, and how deep each query would have had to probe for them."""
+    strata = np.array_split(np.arange(n_queries), n_parts)[part]
+    ids = np.unique(((strata + scramble(strata, seed) / 2**64) * cells.n_rows / n_queries).astype(np.int64))
+    queries, homes = _queries(cells, ids)
+    lists = Search(cells, EXACT)(queries, homes, k)
+    found, position = np.unique(lists.ids, return_inverse=True)
+    blocks = np.searchsorted(cells.starts, found, side="right") - 1
+    their_cells = stack(
+        [cells.homes(block)[found[blocks == block] - cells.starts[block]] for block in np.unique(blocks)]
+    )
+    needed, cheap = np.empty(lists.ids.shape), np.empty(len(ids))
+    for tile in tiles(len(ids), 32):
+        depths = _wall_depths(cells, lists, homes, tile)
+        needed[tile] = np.take_along_axis(depths, their_cells[position[tile]], axis=1)
+        cheap[tile] = np.partition(depths, min(CHEAP_PROBES, depths.shape[1] - 1))[
+            :, min(CHEAP_PROBES, depths.shape[1] - 1)
+        ]
+    return {"ids": ids, "farthest": lists.distances[:, -1].astype(np.float32), "needed": needed, "cheap": cheap}
+
+
+def _wall_depths(cells: Cells, lists: NearestLists, homes: Array, tile: slice) -> Array:
+    """(queries, cells): the distance to the wall between the home cell and each other, over the neighbours' spread."""
+    squares = squared_distances(lists.queries.sketch[tile], cells.centroids)
+    squares -= np.take_along_axis(squares, homes[tile, None], axis=1)
+    between = np.sqrt(squared_distances(cells.centroids[homes[tile]], cells.centroids))
+    return squares / np.maximum(2 * between * lists.spread[tile, None], 1e-200)
+
+
+def _tune(job: Job, cells: Cells, truth: Step, n_parts: int, k: int, recall: float) -> Effort:
+    """The least effort that reaches the recall on the tuning half of the sample."""
+    needed, cheap = (
+        np.concatenate([part[::2] for part in truth.collect(name, n_parts)]) for name in ("needed", "cheap")
+    )
+    probe = max(np.quantile(needed, 1 - 0.55 * (1 - recall)), min(1, np.median(cheap)), 0.01)
+    sketched = cells.layout.read(0, "axes") is not None or cells.checkpoint["manhattan"]
+    effort = Effort(float(probe), 1.1 if sketched else None)
+    for trial in itertools.count():
+        tried = job.map(f"trial-{trial}", n_parts, _trial, Search(cells, effort), truth, k, keep=False)
+        if effort == EXACT or _holds(np.concatenate(tried.collect("hits", n_parts)), recall, errors=3):
+            break
+        effort = effort.wider()
+    return effort
+
+
+def _trial(search: Search, truth: Step, k: int, part: int) -> Outputs:
+    lists = search(*_queries(search.cells, truth.read(part, "ids")[::2]), k)
+    return {"hits": _hits(lists.distances.astype(np.float32), truth.read(part, "farthest")[::2])}
+
+
+def _judge(cells: Cells, truth: Step, found: Step, part: int) -> Array:
+    lists = found.gather("lists", cells.starts, truth.read(part, "ids")[1::2])
+    return _hits(lists.data.reshape(lists.shape[0], -1), truth.read(part, "farthest")[1::2])
+
+
+def _hits(distances: Array, farthest: Array) -> Array:
+    """Each query's recall. A neighbour that ties with the true k-th counts."""
+    return (distances <= farthest[:, None]).mean(axis=1)

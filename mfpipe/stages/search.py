@@ -1,0 +1,104 @@
+"""Find the nearest stored rows for any queries, reading only the blocks that can hold them.
+
+A query's answer depends on that query alone: it visits its home block, and then the others in a fixed order.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mfpipe.arrays import Array, groups, tiles
+from mfpipe.kernels.distances import squared_distances, squared_norms
+from mfpipe.kernels.nearest import NearestLists, Points
+from mfpipe.stages.partition import Cells
+from mfpipe.store import Step
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How wide to search. None is no limit.
+
+    A query probes another cell if the wall between that cell and its own is within `probe` times its neighbours'
+    spread. In a probed cell it tries the rows within `widen` times that spread.
+    """
+
+    probe: float | None = None
+    widen: float | None = None
+
+    def wider(self) -> "Effort":
+        probe = None if self.probe is None or self.probe > 1.5 else 1.3 * self.probe
+        return Effort(probe, None if self.widen is None or self.widen > 1.4 else 2 * self.widen - 1)
+
+
+EXACT = Effort()
+
+
+@dataclass(frozen=True)
+class Search:
+    cells: Cells
+    effort: Effort
+    among: Step | None = None  # A step whose `eligible` output says which rows may be neighbours.
+
+    def __call__(self, queries: Points, homes: Array, k: int) -> NearestLists:
+        """The k nearest rows to each query, other than itself. `homes`, the queries' cells, must be ascending."""
+        lists = NearestLists(queries, k, self.effort.widen or math.inf, self.cells.checkpoint["manhattan"])
+        if not len(homes):
+            return lists
+        centroids, first_cells = self.cells.centroids, self.cells.first_cells
+        to_home = np.concatenate(
+            [np.sqrt(squared_norms(queries.sketch[tile] - centroids[homes[tile]])) for tile in tiles(len(homes), 4096)]
+        )
+        home_blocks = np.searchsorted(first_cells, homes, side="right") - 1
+        for block, which in groups(home_blocks):
+            base, bounds = self._eligible(block)
+            for cell, at in groups(homes[which] - first_cells[block]):
+                short = max(0, 2 * k - (bounds[cell + 1] - bounds[cell]))  # A small cell borrows from those beside it.
+                lists.seed(which[at], base[max(0, bounds[cell] - short) : bounds[cell + 1] + short])
+            self._visit(lists, homes, to_home, which, block)
+
+        used, firsts, position = np.unique(homes, return_index=True, return_inverse=True)
+        extents = np.maximum.reduceat(to_home + lists.distances[:, -1] + lists.slack, firsts)
+        for block in range(self.cells.n_blocks):
+            span = slice(*first_cells[block : block + 2])
+            clear = np.sqrt(squared_distances(centroids[used], centroids[span])) - self.cells.radii[span]
+            near = (clear.min(axis=1) <= extents) & (home_blocks[firsts] != block)
+            if near.any():
+                self._visit(lists, homes, to_home, np.flatnonzero(near[position]), block)
+        return lists
+
+    def _eligible(self, block: int) -> tuple[Points, Array]:
+        """The rows of a block that may be neighbours, and where each of its cells starts among them."""
+        points, sizes = self.cells.points(block), self.cells.blocks.read(block, "cell_sizes")
+        bounds = np.concatenate([[0], np.cumsum(sizes)])
+        eligible = None if self.among is None else self.among.read(block, "eligible")
+        if eligible is None or eligible.all():
+            return points, bounds
+        return points[eligible], np.searchsorted(np.flatnonzero(eligible), bounds)
+
+    def _visit(self, lists: NearestLists, homes: Array, to_home: Array, which: Array, block: int) -> None:
+        probes = [self._probes(lists, homes, to_home, which[tile], block) for tile in tiles(len(which), 512)]
+        cells, queries = (np.concatenate(parts) for parts in zip(*probes, strict=True))
+        if len(cells):
+            base, bounds = self._eligible(block)
+            for cell, at in groups(cells):
+                lists.scan(queries[at], base[bounds[cell] : bounds[cell + 1]])
+
+    def _probes(
+        self, lists: NearestLists, homes: Array, to_home: Array, which: Array, block: int
+    ) -> tuple[Array, Array]:
+        """The pairs of a cell in the block and a query that should search it."""
+        span = slice(*self.cells.first_cells[block : block + 2])
+        centroids, radii, reach = self.cells.centroids[span], self.cells.radii[span], lists.reach(which)
+        used, position = np.unique(homes[which], return_inverse=True)
+        between = np.sqrt(squared_distances(centroids, self.cells.centroids[used]))
+        near = np.flatnonzero(between.min(axis=1) - radii <= (to_home[which] + reach).max())
+        if not len(near):
+            return near.astype(np.int16), near
+        squares = squared_distances(centroids[near], lists.queries.sketch[which])
+        wanted = squares <= (radii[near, None] + reach) ** 2  # Otherwise the whole cell is out of reach.
+        if self.effort.probe is not None:
+            depth = 2 * self.effort.probe * np.minimum(lists.spread[which], 1e100) + 2 * lists.slack[which]
+            wanted &= squares - (1 + 1e-9) * to_home[which] ** 2 <= between[near][:, position] * depth
+        cells, queries = np.nonzero(wanted)
+        return near[cells].astype(np.int16), which[queries]

@@ -1,0 +1,73 @@
+"""A store as a whole: its format marker, its checkpoints and the names of its results."""
+
+import json
+import os
+import uuid
+from dataclasses import dataclass
+from typing import Any, Self
+
+from mfpipe.errors import InputError
+from mfpipe.store.checkpoint import Checkpoint
+from mfpipe.store.files import Files
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Store:
+    files: Files
+
+    @classmethod
+    def at(cls, address: str | os.PathLike[str]) -> Self:
+        """The store at a path or URL, which need not exist yet."""
+        address = os.fspath(address)
+        return cls(Files(address.rstrip("/") if "://" in address else os.path.abspath(os.path.expanduser(address))))
+
+    @classmethod
+    def in_memory(cls) -> Self:
+        return cls.at(f"memory://mfpipe-{uuid.uuid4().hex}")
+
+    @property
+    def url(self) -> str:
+        return self.files.url
+
+    def exists(self) -> bool:
+        """True for a store and False for an empty place. Anything else is refused."""
+        fs, root = self.files.fs, self.files.locate("")
+        if not fs.isfile(root):
+            if not self.files.names(""):
+                return False
+            try:
+                version = json.loads(fs.cat_file(f"{root}/zarr.json"))["attributes"]["mfpipe"]["format"]
+            except (FileNotFoundError, ValueError, KeyError, TypeError):
+                pass
+            else:
+                if version > FORMAT:
+                    raise InputError(f"{self.url} is in store format {version}, from a newer mfpipe. Upgrade mfpipe.")
+                return True
+        raise InputError(f"{self.url} exists but is not an mfpipe store. Pass a new or empty folder as --store.")
+
+    def require(self) -> Self:
+        if not self.exists():
+            raise InputError(f"There is no store at {self.url}. Name one with --store, or make one with `mfpipe run`.")
+        return self
+
+    def create(self) -> None:
+        if not self.exists():
+            marker = {"zarr_format": 3, "node_type": "group", "attributes": {"mfpipe": {"format": FORMAT}}}
+            self.files.write("zarr.json", json.dumps(marker).encode())
+
+    def checkpoints(self) -> list[Checkpoint]:
+        return [Checkpoint(self.files, key) for key in self.files.names("checkpoints")]
+
+    def names(self) -> list[str]:
+        return [name.removesuffix(".json") for name in self.files.names("results")]
+
+    def pointer(self, name: str) -> dict[str, Any] | None:
+        """What is recorded of a result: its settings, source, summary, and the keys of its checkpoints."""
+        pointer = self.files.load(f"results/{name}.json")
+        return None if pointer is None else dict(pointer)
+
+    def publish(self, name: str, pointer: dict[str, Any]) -> None:
+        """Switch a name to a result that is whole."""
+        self.files.save(f"results/{name}.json", pointer)

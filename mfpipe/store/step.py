@@ -1,0 +1,124 @@
+"""One step of a stage: for each block, the arrays that its task wrote and then a receipt that vouches for them."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from mfpipe.arrays import Array, Rows, buffers, from_counts, groups, stack
+from mfpipe.store import cache
+from mfpipe.store.encoding import Chunk, Segments, Stored, check_array, read_array, write_array, write_chunk
+from mfpipe.store.files import DamageError, Files
+
+# What a task returns: dense or sparse arrays, Segments and Chunks, which are stored, and JSON values, which go into
+# the receipt.
+Outputs: TypeAlias = dict[str, Any]
+Receipt: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Step:
+    """An address, small enough to hand to any task."""
+
+    files: Files
+    path: str
+
+    def write(self, block: int, outputs: Outputs) -> Receipt:
+        receipt: Receipt = {"arrays": {}, "widths": {}, "facts": {}}
+        for name, value in outputs.items():
+            folder = f"{self.path}/{name}"
+            value, bounds = (value.rows, value.bounds) if isinstance(value, Segments) else (value, None)
+            if isinstance(value, Chunk):
+                receipt["arrays"][name] = [write_chunk(self.files, folder, block, value)]
+            elif isinstance(value, np.ndarray):
+                receipt["arrays"][name] = [write_array(self.files, f"{folder}/{block}", value, bounds)]
+            elif sp.issparse(value):
+                receipt["arrays"][name] = self._write_sparse(f"{folder}/{block}", value, bounds)
+                receipt["widths"][name] = int(value.shape[1])
+            elif value is not None:
+                receipt["facts"][name] = value.item() if isinstance(value, np.generic) else value
+        self.files.save(self._receipt_path(block), receipt)
+        return receipt
+
+    def read(self, block: int, name: str, segment: int | None = None) -> Any:
+        """An output of one block, or None if its task returned no such thing. Do not change what comes back."""
+        receipt = self.receipt(block)
+        if name not in receipt["arrays"]:
+            return receipt["facts"].get(name)
+        if segment is not None:
+            return self._decode(receipt, name, segment)
+        return cache.blocks.get((self, block, name), lambda: self._decode(receipt, name, None), _nbytes)
+
+    def read_once(self, block: int, name: str) -> Any:
+        """An array that will not be wanted again, and so is not cached."""
+        return self._decode(self.receipt(block), name, None)
+
+    def collect(self, name: str, n_blocks: int) -> list[Any]:
+        """One output of every block."""
+        return [self.read(block, name) for block in range(n_blocks)]
+
+    def gather(self, name: str, starts: Array, ids: Array) -> Any:
+        """The rows `ids` of an output whose block b holds the rows from `starts[b]`. Reads only the blocks needed."""
+        owners = list(groups(np.searchsorted(starts, ids, side="right") - 1)) or [(0, ids)]
+        taken = stack([self.read(block, name)[ids[at] - starts[block]] for block, at in owners])
+        order = np.concatenate([at for _, at in owners])
+        if (order[1:] > order[:-1]).all():
+            return taken
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
+        return taken[back]
+
+    def receipt(self, block: int) -> Receipt:
+        return cache.blocks.get((self, block), lambda: self._load_receipt(block), _receipt_bytes)
+
+    def remember(self, block: int, receipt: Receipt) -> None:
+        """Note a receipt that a task handed back, to save reading it."""
+        cache.blocks.put((self, block), receipt, _receipt_bytes(receipt))
+
+    def finished(self) -> set[int]:
+        return {int(name.removesuffix(".json")) for name in self.files.names(f"{self.path}/receipts")}
+
+    def digest(self, block: int) -> str:
+        return hashlib.sha256(json.dumps(self.receipt(block)).encode()).hexdigest()
+
+    def check(self, block: int) -> None:
+        """Raise DamageError unless all that the block's task wrote is whole."""
+        for parts in self._load_receipt(block)["arrays"].values():
+            for stored in parts:
+                check_array(self.files, stored)
+
+    def discard(self, block: int) -> None:
+        """Make the block count as not done."""
+        self.files.remove(self._receipt_path(block))
+
+    def _receipt_path(self, block: int) -> str:
+        return f"{self.path}/receipts/{block}.json"
+
+    def _load_receipt(self, block: int) -> Receipt:
+        receipt = self.files.load(self._receipt_path(block))
+        if receipt is None:
+            raise DamageError(self._receipt_path(block))
+        return dict(receipt)
+
+    def _write_sparse(self, folder: str, rows: sp.csr_array, bounds: Array | None) -> list[Stored]:
+        entries = None if bounds is None else rows.indptr[bounds].astype(np.int64)
+        return [
+            write_array(self.files, f"{folder}/values", rows.data, entries),
+            write_array(self.files, f"{folder}/columns", rows.indices, entries),
+            write_array(self.files, f"{folder}/counts", np.diff(rows.indptr), bounds),
+        ]
+
+    def _decode(self, receipt: Receipt, name: str, segment: int | None) -> Rows:
+        parts = [read_array(self.files, stored, segment) for stored in receipt["arrays"][name]]
+        return from_counts(parts[0], parts[1], parts[2], receipt["widths"][name]) if len(parts) > 1 else parts[0]
+
+
+def _nbytes(rows: Rows) -> int:
+    return sum(buffer.nbytes for buffer in buffers(rows))
+
+
+def _receipt_bytes(receipt: Receipt) -> int:
+    return 1000 + sum(600 + 80 * len(stored["crc32c"]) for parts in receipt["arrays"].values() for stored in parts)
