@@ -29,8 +29,8 @@ class Result:
         self._fitted = fitted
 
     def __repr__(self) -> str:
-        about = self.summary
-        return f"<mfpipe.Result {about['name']!r}: {about['n_rows']:,} rows by {about['n_components']} in {about['store']}>"
+        name, n, d, store = (self.summary[key] for key in ("name", "n_rows", "n_components", "store"))
+        return f"<mfpipe.Result {name!r}: {n:,} rows by {d} in {store}>"
 
     @cached_property
     def embedding(self) -> "zarr.Array[Any]":

@@ -69,3 +69,9 @@ def tiles(length: int, size: int) -> Iterator[slice]:
     """Consecutive slices of at most `size` that cover `length`."""
     size = max(size, 1)
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
+def as_run(positions: Array) -> Array | slice:
+    """Ascending positions as a slice if they have no gap, so that indexing by them copies nothing."""
+    unbroken = len(positions) and positions[-1] - positions[0] < len(positions)
+    return slice(positions[0], positions[-1] + 1) if unbroken else positions

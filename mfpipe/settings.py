@@ -36,6 +36,8 @@ class Options(BaseModel):
     @classmethod
     def _explain(cls, error: ValidationError) -> str:
         first, *others = error.errors()
+        if not first["loc"]:
+            return str(first["ctx"]["error"])
         name = str(first["loc"][0])
         if first["type"] == "extra_forbidden":
             alike = difflib.get_close_matches(name, cls.model_fields, n=1)
@@ -96,6 +98,10 @@ class Settings(Searching):
     reg: Positive | Literal["auto"] = Field(
         "auto", description="LLE: the ridge, as a share of the local Gram trace. 'auto' suits the sample's density."
     )
+
+    def model_post_init(self, context: Any) -> None:
+        if self.n_landmarks != "all" and self.n_landmarks <= self.n_components:
+            raise InputError(f"--n-components {self.n_components} needs --n-landmarks {self.n_components + 1} or more.")
 
     @property
     def result_name(self) -> str:

@@ -1,6 +1,8 @@
 """The command line. Commands import the numerical libraries only once they run."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 
@@ -11,6 +13,9 @@ from mfpipe.errors import MfpipeError
 
 
 def main() -> None:
+    # Imports make many objects and no garbage. Looking through them, now and at exit, is a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(exit_on_error=False)
     except CycloptsError:

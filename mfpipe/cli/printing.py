@@ -42,7 +42,7 @@ def describe_fit(found: Found) -> Iterator[str]:
     yield from describe_input(found)
     if "solver" in found:
         yield f"Eigensolve: {found['solver']}, residual {found['residual']:.1e}"
-    yield f"Result {found['name']!r}: {found['n_components']} coordinates a row by {found['method']}, in {found['store']}"
+    yield f"Result {found['name']!r}: {found['n_components']} axes by {found['method']}, in {found['store']}"
 
 
 def describe_status(found: Found) -> Iterator[str]:

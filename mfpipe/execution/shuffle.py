@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from mfpipe.arrays import Array, Rows, stack
+from mfpipe.arrays import Array, stack
 from mfpipe.execution.job import Job
 from mfpipe.store import Outputs, Segments, Step
 
-Columns: TypeAlias = dict[str, Rows]  # Arrays with one row each for the same rows.
+Columns: TypeAlias = dict[str, Any]  # Dense or sparse arrays that describe the same rows.
 Send: TypeAlias = Callable[[int], tuple[Array, Columns]]
 
 # A task reads from at most this many others. More sources go through relays, so that the number of reads grows

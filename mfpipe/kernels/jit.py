@@ -13,8 +13,7 @@ compiled: Any = numba.njit(nogil=True, cache=True, error_model="numpy")
 vectorised: Any = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
-@intrinsic
-def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """Start loading `array[index]` into the cache. An index out of range is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -26,3 +25,6 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, word(0), word(3), word(1)])  # For reading, into every level, as data.
 
     return numba.void(array, numba.uint64), generate
+
+
+prefetch: Any = intrinsic(_prefetch)

@@ -5,6 +5,9 @@ import numpy as np
 from mfpipe.arrays import Array, Rows
 from mfpipe.kernels.distances import pair_distances
 
+TAME = 0.4
+FLAT = 0.1  # A patch ends at the first direction with less than this share of the variance of the one before.
+
 
 def local_grams(centres: Rows, which: Array, others: Rows, neighbors: Array) -> Array:
     """(m, k, k) inner products of the steps from `centres[which]` to `others[neighbors]`, for (m, k) `neighbors`.
@@ -21,13 +24,51 @@ def local_grams(centres: Rows, which: Array, others: Rows, neighbors: Array) -> 
     return entries.take(layout, axis=1)
 
 
-def barycentric_weights(grams: Array, ridge: Array | float) -> Array:
+def centred(grams: Array) -> Array:
+    """The Gram matrices of the same points about their own mean."""
+    means = grams.mean(axis=2)
+    return grams - means[:, :, None] - (means - means.mean(axis=1, keepdims=True))[:, None, :]
+
+
+def flat_rank(spectra: Array) -> int:
+    """The dimension of patches that are clearly flat, from their (m, k) descending eigenvalues. 0 if they are not."""
+    half = spectra.shape[1] // 2
+    drops = np.median(spectra[:, 1 : half + 1] / np.maximum(spectra[:, :half], 1e-300), axis=0)
+    return int(np.argmax(drops < FLAT)) + 1 if (drops < FLAT).any() else 0
+
+
+def barycentric_weights(grams: Array, ridge: Array, rank: int = 0) -> Array:
     """(m, k) weights, summing to 1, that best rebuild each row from its neighbours (Roweis and Saul, 2000).
 
-    `ridge`, one number or one for each row, is a share of the Gram matrix's trace.
+    The (m,) `ridge` is a share of the Gram matrix's trace. With a `rank`, a row is rebuilt only along that many
+    principal directions of its neighbours (Goldberg and Ritov, 2008).
     """
-    trace = np.einsum("mkk->m", grams)
-    regularised = grams / np.where(trace > 0, trace, 1)[:, None, None]
-    np.einsum("mkk->mk", regularised)[...] += np.reshape(ridge, (-1, 1))
-    weights = np.linalg.solve(regularised, np.ones((*grams.shape[:2], 1)))[..., 0]
-    return weights / weights.sum(axis=1, keepdims=True)
+    k, trace = grams.shape[1], np.einsum("mkk->m", grams)
+    grams = grams / np.where(trace > 0, trace, 1)[:, None, None]
+    means = grams.mean(axis=2, keepdims=True)
+    wanted = means.mean(axis=1, keepdims=True) - means  # Each neighbour's product with the row, both about their mean.
+    if 0 < rank < k:
+        values, vectors = leading_directions(centred(grams), rank)
+        shifts = vectors @ (vectors.mT @ wanted / (values + ridge[:, None])[..., None])
+    else:
+        shifts = np.linalg.solve(centred(grams) + ridge[:, None, None] * np.eye(k), wanted)
+    return 1 / k + shifts[..., 0] - shifts.mean(axis=1)
+
+
+def tame_ridge(grams: Array, rank: int) -> float:
+    """The least ridge that keeps the weights of these patches small.
+
+    Once the mean of |w|² nears 1, the bulk of W's eigenvalues reaches 1 too. I - W then has many null vectors by
+    chance, which the embedding would follow and no Krylov solve gets past.
+    """
+    for ridge in (0, *np.geomspace(1e-4, 1, 13)):
+        weights = barycentric_weights(grams, np.full(len(grams), max(ridge, 1e-10)), rank)
+        if np.sum(weights**2) <= len(grams) * max(TAME, 2 / grams.shape[1]):
+            break
+    return float(ridge)
+
+
+def leading_directions(grams: Array, count: int) -> tuple[Array, Array]:
+    """The (m, count) largest eigenvalues, descending, and their (m, k, count) vectors."""
+    values, vectors = np.linalg.eigh(grams)
+    return np.maximum(values[:, : -count - 1 : -1], 0), vectors[:, :, : -count - 1 : -1]

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse.linalg
 
-from mfpipe.arrays import Array, tiles
+from mfpipe.arrays import Array, as_run, tiles
 
 
 def landmark_mds(distances: Array, width: int) -> tuple[Array, Array, Array]:
@@ -37,7 +37,5 @@ def triangulate(distances: Array, rows: Array, operator: Array) -> Array:
     """`d**2 @ operator` for some ascending `rows` of the (L, n) distances from landmarks, a cache's worth at a time."""
     placed = np.empty((len(rows), operator.shape[1]))
     for tile in tiles(len(rows), 2**16 // len(operator)):
-        some = rows[tile]
-        run = slice(some[0], some[-1] + 1) if some[-1] - some[0] < len(some) else some
-        placed[tile] = np.square(distances[:, run], dtype=np.float64).T @ operator
+        placed[tile] = np.square(distances[:, as_run(rows[tile])], dtype=np.float64).T @ operator
     return placed

@@ -11,7 +11,7 @@ from mfpipe.kernels.distances import pair_distances, squared_distances, squared_
 from mfpipe.kernels.jit import vectorised
 
 SKETCH_WIDTHS = (4, 8, 16, 32, 48, 64, 96, 128, 192, 256)
-KEPT_SHARE = 0.75  # Of the squared distance between near rows, which a sketch should keep.
+KEPT_SHARE = 0.6  # Of the squared distance between near rows, which a sketch should keep.
 
 
 @dataclass(frozen=True)

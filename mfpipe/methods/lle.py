@@ -3,29 +3,34 @@
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Rows, Sparse, entry_rows
+from mfpipe.arrays import Array, Sparse, entry_rows
 from mfpipe.execution import Facts, Job, stage
-from mfpipe.kernels.local import barycentric_weights
+from mfpipe.kernels.local import barycentric_weights, tame_ridge
 from mfpipe.kernels.moments import add_up, moments_by_piece
+from mfpipe.kernels.nearest import Points
 from mfpipe.methods.method import ON_GRAPH, Method, require_room
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.spectral import smallest_eigenvectors
 from mfpipe.stages.classes import open_classes
-from mfpipe.stages.graph import Graph
+from mfpipe.stages.graph import Graph, both_ways
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.stages.partition import Cells
-from mfpipe.stages.patches import patches
+from mfpipe.stages.patches import patches, sample_patches
 from mfpipe.store import Checkpoint, Outputs, Step
 
 
 @stage(version=1)
 def weights(job: Job, partition: Checkpoint, graph: Checkpoint, *, reg: float | str) -> Facts:
     fitted = Graph(graph, Cells(partition))
-    lists = open_classes(job, fitted)
-    spreads = job.map("spreads", lists.n_blocks, _spreads, fitted, keep=False)
-    ridges = job.once("ridges", _ridges, spreads, lists.n_blocks, reg)
-    job.map("rows", lists.n_blocks, _weigh_block, fitted, lists, ridges)
-    return {"summary": {"reg": float(ridges.read(0, "ridge")[0])}}
+    if isinstance(reg, str):
+        sizes = job.map("sizes", fitted.cells.n_blocks, _sizes, fitted, keep=False)
+        rule = job.once("rule", _automatic_rule, sizes, fitted.cells.n_blocks, sample_patches(job, fitted))
+    else:
+        rule = job.once("rule", _textbook_rule, graph["n_pieces"], reg)
+    # On a flat sheet even a nearly closed group dents the embedding, and no row has many more neighbours both ways.
+    lists = both_ways(job, "undirected", fitted.lists, keep=False) if rule.read(0, "rank") else fitted.lists
+    job.map("rows", lists.n_blocks, _weigh_block, fitted, open_classes(job, fitted, lists), rule)
+    return {"summary": {"reg": float(rule.read(0, "ridge")[0]), "patch_rank": rule.read(0, "rank") or None}}
 
 
 @stage(version=1)
@@ -41,40 +46,51 @@ def eigensolve(
 
 def place(model: Model, newcomers: Newcomers) -> Array:
     """A new row keeps its place among its neighbours."""
-    ridge = model["weights"].step("ridges").read(0, "ridge")[newcomers.piece]
-    rebuilt = _weights(model.cells, newcomers.rows, newcomers.neighbors, ridge)
+    rebuilt = _weights(
+        model.cells, newcomers.points, newcomers.neighbors, newcomers.piece, model["weights"].step("rule")
+    )
     return np.add.reduceat(rebuilt.data[:, None] * model.fitted(rebuilt.indices), rebuilt.indptr[:-1])
 
 
-def _spreads(graph: Graph, block: int) -> Outputs:
+def _textbook_rule(n_pieces: int, reg: float) -> Outputs:
+    return {"ridge": np.full(n_pieces, reg), "rank": 0, "space": "rows"}
+
+
+def _automatic_rule(sizes: Step, n_blocks: int, flatness: Step) -> Outputs:
+    """The customary ridge of 1e-3 bends the embedding of a large sample, so this one shrinks as the patches do.
+
+    The ridge's job is to keep the weights from fitting curvature and noise. Where patches are clearly flat, leaving
+    those directions out does that better, and hardly any ridge is needed.
+    """
+    pieces, rank = (
+        add_up(sizes.collect("moments", n_blocks), sizes.read(0, "width"), diagonal=True),
+        flatness.read(0, "rank"),
+    )
+    shares = np.array([np.exp(piece.mean[0]) * piece.count / (piece.scatter[1:].sum() + 1e-300) for piece in pieces])
+    ridge = np.clip((1e-4 if rank else 0.02) * shares, 1e-10, 1e-3)
+    ridge = np.maximum(ridge, tame_ridge(flatness.read(0, "grams"), rank))
+    return {"ridge": ridge, "rank": rank, "space": flatness.read(0, "space")}
+
+
+def _sizes(graph: Graph, block: int) -> Outputs:
+    """For each piece, the moments of log squared patch radius (first column) and of the sketches (the others)."""
     lists, piece = graph.lists.block(block), graph.piece(block)
     squares = np.bincount(entry_rows(lists), lists.data.astype(np.float64) ** 2, len(piece))
-    local = np.log(squares / np.maximum(np.diff(lists.indptr), 1) + 1e-300)[:, None]
-    sketch = graph.cells.points(block).sketch
-    return {"moments": moments_by_piece(np.hstack([local, sketch]), piece, diagonal=True), "width": 1 + sketch.shape[1]}
+    radii = np.log(squares / np.maximum(np.diff(lists.indptr), 1) + 1e-300)
+    columns = np.column_stack([radii, graph.cells.points(block).sketch])
+    return {"moments": moments_by_piece(columns, piece, diagonal=True), "width": columns.shape[1]}
 
 
-def _ridges(spreads: Step, n_blocks: int, reg: float | str) -> Outputs:
-    """The ridge must hide a patch's curvature but not its extent, so it shrinks as patches do beside the whole piece.
-
-    The customary 1e-3 is the most it gets: on a large clean sample, that much bends the embedding.
-    """
-    pieces = add_up(spreads.collect("moments", n_blocks), spreads.read(0, "width"), diagonal=True)
-    shares = np.array([np.exp(piece.mean[0]) * piece.count / (piece.scatter[1:].sum() + 1e-300) for piece in pieces])
-    return {"ridge": np.clip(0.04 * shares, 1e-12, 1e-3) if reg == "auto" else np.full(len(pieces), reg)}
-
-
-def _weights(cells: Cells, rows: Rows, lists: Sparse, ridge: Array) -> Sparse:
-    values = np.empty(lists.nnz)
-    for batch in patches(cells, rows, lists):
-        values[batch.entries] = barycentric_weights(batch.grams, ridge[batch.rows])
+def _weights(cells: Cells, points: Points, lists: Sparse, piece: Array, rule: Step) -> Sparse:
+    values, ridge = np.empty(lists.nnz), rule.read(0, "ridge")[np.maximum(piece, 0)]
+    for batch in patches(cells, points, lists, rule.read(0, "space")):
+        values[batch.entries] = barycentric_weights(batch.grams, ridge[batch.rows], rule.read(0, "rank"))
     return sp.csr_array((values, lists.indices.copy(), lists.indptr), shape=lists.shape)
 
 
-def _weigh_block(graph: Graph, lists: BlockedMatrix, ridges: Step, block: int) -> Outputs:
+def _weigh_block(graph: Graph, lists: BlockedMatrix, rule: Step, block: int) -> Outputs:
     """The block's rows of I - W."""
-    ridge = ridges.read(0, "ridge")[np.maximum(graph.piece(block), 0)]
-    rebuilt = _weights(graph.cells, graph.cells.points(block).rows, lists.block(block), ridge)
+    rebuilt = _weights(graph.cells, graph.cells.points(block), lists.block(block), graph.piece(block), rule)
     rebuilt.sort_indices()
     return {"matrix": sp.eye_array(*rebuilt.shape, k=lists.starts[block], format="csr") - rebuilt}
 

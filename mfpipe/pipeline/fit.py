@@ -5,7 +5,7 @@ from typing import Any
 
 from mfpipe.arrays import Sparse
 from mfpipe.errors import InputError
-from mfpipe.execution import Job, Monitor
+from mfpipe.execution import Job, Monitor, Stage
 from mfpipe.io.outputs import WRITERS, check_output, write_graph
 from mfpipe.io.sources import address_of, open_table
 from mfpipe.io.table import Table
@@ -86,14 +86,17 @@ def take_in(runner: Runner, table: Table, settings: Reading) -> None:
     runner.run(ingest, before=look)
 
 
+def stages_of(settings: Settings) -> tuple[Stage, ...]:
+    return (ingest, *INTO_CELLS, *find_method(settings.method).stages, *TO_RESULT)
+
+
 def method_for(settings: Settings) -> Method:
     """The chosen method, provided that one of its stages uses each option that was set."""
-    method = find_method(settings.method)
-    stages = (*INTO_CELLS, *method.stages, *TO_RESULT)
+    stages = stages_of(settings)
     used = {"method", "name", "replace", *Reading.model_fields, *(name for stage in stages for name in stage.options)}
     for option in sorted(settings.model_fields_set - used):
         raise InputError(f"{flag(option)} has no effect on --method {settings.method}. Leave it out.")
-    return method
+    return find_method(settings.method)
 
 
 def _refuse_to_replace(store: Store, settings: Settings, origin: dict[str, Any]) -> None:

@@ -86,6 +86,6 @@ def solvers_for(matrix: Sparse, root: int, choice: str) -> dict[str, Solver]:
     if choice == "iterative":
         return {"iterative": IterativeSolver(matrix, 20_000)}
     # A factor ends in a dense block as wide as the cut. A Krylov solve crosses the graph a number of times.
-    if choice == "auto" and cut**3 > 4000 * diameter * matrix.nnz:
+    if choice == "auto" and cut**3 > 1000 * diameter * matrix.nnz:
         return {"iterative": IterativeSolver(matrix, 100 * diameter)} | direct
     return direct

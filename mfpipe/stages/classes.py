@@ -17,12 +17,11 @@ from mfpipe.stages.graph import Graph, incoming_edges, reverse_edges, with_edges
 from mfpipe.store import Outputs, Step
 
 
-def open_classes(job: Job, graph: Graph) -> BlockedMatrix:
+def open_classes(job: Job, graph: Graph, lists: BlockedMatrix) -> BlockedMatrix:
     """Lists in which only the largest class of each piece is closed. The step `roots` names one row in each of those.
 
     A row in any other closed class takes, as more neighbours, the outside rows that have it as theirs.
     """
-    lists = graph.lists
     for attempt in itertools.count():
         classes = find_components(job, f"classes-{attempt}", lists, "strong")
         shut = job.once(f"closed-{attempt}", _shut, graph, classes, keep=False)

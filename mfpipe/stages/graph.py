@@ -75,9 +75,10 @@ def graph(job: Job, partition: Checkpoint, neighbors: Checkpoint, *, n_neighbors
     sizes = components.sizes
     n_groups = max(1, int(np.count_nonzero(sizes > k)))  # A smaller group has neighbours outside, so it is connected.
     if n_groups > 1 and disconnected == "error":
+        listed = ", ".join(f"{size:,}" for size in sizes[: min(n_groups, 5)]) + ", ..." * (n_groups > 5)
         raise InputError(
-            f"The graph falls into {n_groups:,} pieces, of {', '.join(f'{size:,}' for size in sizes[: min(n_groups, 5)])}"
-            f"{', ...' * (n_groups > 5)} rows. Raise --n-neighbors, or pass --disconnected keep or largest."
+            f"The graph falls into {n_groups:,} pieces, of {listed} rows. "
+            "Raise --n-neighbors, or pass --disconnected keep or largest."
         )
     large = int(np.count_nonzero(sizes[:n_groups] >= min(LARGE_PIECE, sizes[0] / 10)))
     n_pieces, n_dropped = (1, n_groups) if disconnected == "largest" else (large, 0)
@@ -99,10 +100,14 @@ def graph(job: Job, partition: Checkpoint, neighbors: Checkpoint, *, n_neighbors
 
 @stage(version=1)
 def undirected(job: Job, partition: Checkpoint, graph: Checkpoint) -> Facts:
-    """Every edge in both directions."""
-    lists = Graph(graph, Cells(partition)).lists
-    job.map("rows", lists.n_blocks, _both_ways, lists, reverse_edges(job, "reverse", lists))
+    both_ways(job, "rows", Graph(graph, Cells(partition)).lists)
     return {}
+
+
+def both_ways(job: Job, name: str, lists: BlockedMatrix, keep: bool = True) -> BlockedMatrix:
+    """Every edge in both directions."""
+    step = job.map(name, lists.n_blocks, _both_ways, lists, reverse_edges(job, f"{name}-reverse", lists), keep=keep)
+    return BlockedMatrix(step, "lists", lists.starts)
 
 
 def reverse_edges(job: Job, name: str, lists: BlockedMatrix) -> Mail:
@@ -138,7 +143,8 @@ def incoming_edges(lists: BlockedMatrix, mail: Mail, block: int) -> tuple[Array,
 
 def with_edges(edges: Sparse, rows: Array, columns: Array, lengths: Array) -> Sparse:
     return merge_edges(
-        *edges.shape,
+        edges.shape[0],
+        edges.shape[1],
         np.concatenate([rows, entry_rows(edges)]),
         np.concatenate([columns, edges.indices]),
         np.concatenate([lengths, edges.data]),

@@ -148,7 +148,7 @@ def _survey_block(table: Table, block_rows: int, metric: str, block: int) -> dic
     start, rows = _read(table, block_rows, block)
     hasher, ids = hashlib.sha256(), table.ids(start, start + rows.shape[0])
     for buffer in buffers(rows):
-        hasher.update(buffer.reshape(-1).view(np.uint8))
+        hasher.update(buffer.data)
     invalid = _invalid_rows(rows, metric)
     values = buffers(rows[~invalid] if invalid.any() else rows)[0].reshape(-1)
     largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))

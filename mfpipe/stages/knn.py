@@ -3,8 +3,9 @@
 from functools import partial
 
 import numpy as np
+import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Sparse, entry_rows, from_counts, keep_entries, offsets, stack
+from mfpipe.arrays import Array, Sparse, entry_rows, from_counts, keep_entries, offsets
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
 from mfpipe.solvers.blocked import BlockedMatrix
@@ -56,6 +57,6 @@ def _collect(ingest: Checkpoint, mail: Mail, unit: float, block: int) -> Outputs
     lists = columns["lists"]
     order = np.full(min(ingest["block_rows"], ingest["n_rows"] - start), lists.shape[0])
     order[columns["number"] - start] = np.arange(lists.shape[0])
-    lists = stack([lists, from_counts(lists.data[:0], lists.indices[:0], [0], lists.shape[1])])[order]
+    lists = sp.vstack([lists, from_counts(lists.data[:0], lists.indices[:0], [0], lists.shape[1])], format="csr")[order]
     lists.data = lists.data.astype(np.float64) * unit
     return {"lists": lists, "n_entries": lists.nnz}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, Rows, Sparse, entry_rows, keep_entries
+from mfpipe.arrays import Array, Sparse, entry_rows, keep_entries
 from mfpipe.kernels.nearest import Points
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.partition import Cells
@@ -16,14 +16,14 @@ from mfpipe.store import Checkpoint
 class Newcomers:
     """Prepared rows to be placed, each with its nearest fitted rows. Those all lie in one piece."""
 
-    rows: Rows
+    points: Points
     neighbors: Sparse
     piece: Array
 
 
 @dataclass(frozen=True)
 class Model:
-    """`model["mds"]` is a checkpoint. That of `fit` has the fitted rows' `coordinates`, each piece about its own centre."""
+    """`model["mds"]` is a checkpoint. That of `fit` has the `coordinates` of each piece, about its own centre."""
 
     checkpoints: dict[str, Checkpoint]
     place: Callable[["Model", Newcomers], Array]
@@ -47,7 +47,7 @@ class Model:
         found = self.graph.search(points, homes, self["graph"]["k"]).as_graph(self.cells.n_rows)
         pieces = self.graph.blocks.gather("piece", self.cells.starts, found.indices)
         piece = pieces[found.indptr[:-1]]
-        return Newcomers(points.rows, keep_entries(found, pieces == piece[entry_rows(found)]), piece)
+        return Newcomers(points, keep_entries(found, pieces == piece[entry_rows(found)]), piece)
 
     def extend(self, newcomers: Newcomers) -> Array:
         """Coordinates by the method's own extension. A row equal to a fitted one gets exactly that one's."""

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, Rows, Sparse, buffers, groups, tiles
-from mfpipe.kernels.local import local_grams
+from mfpipe.arrays import Array, Sparse, buffers, groups, tiles
+from mfpipe.execution import Job
+from mfpipe.kernels.local import centred, flat_rank, leading_directions, local_grams
+from mfpipe.kernels.nearest import Points
+from mfpipe.stages.graph import Graph
 from mfpipe.stages.partition import Cells
+from mfpipe.store import Outputs, Step
 
-GATHERED_BYTES = 2**27  # The most neighbour rows held at once.
+GATHERED_BYTES = 2**26  # The most neighbour rows held at once.
 
 
 @dataclass(frozen=True)
@@ -19,11 +23,12 @@ class Patches:
     grams: Array  # (m, k, k)
 
 
-def patches(cells: Cells, centres: Rows, lists: Sparse) -> Iterator[Patches]:
-    """The patches of all `centres` that have neighbours in `lists`."""
+def patches(cells: Cells, points: Points, lists: Sparse, space: str) -> Iterator[Patches]:
+    """The patches of all `points` that have neighbours in `lists`, in the `space` of their "rows" or their "sketch"."""
+    centres = getattr(points, space)
     row_bytes = sum(buffer.nbytes for buffer in buffers(centres)) / max(lists.shape[0], 1)
     for start, stop, needed, position in _spans(lists, 0, lists.shape[0], GATHERED_BYTES / max(row_bytes, 1)):
-        others = cells.gather(needed)
+        others = cells.blocks.gather(space, cells.starts, needed)
         for count, rows in groups(np.diff(lists.indptr[start : stop + 1])):
             for tile in tiles(len(rows) if count else 0, 2**17 // max(count, 1) ** 2):
                 which = start + rows[tile]
@@ -31,6 +36,36 @@ def patches(cells: Cells, centres: Rows, lists: Sparse) -> Iterator[Patches]:
                 yield Patches(
                     which, entries, local_grams(centres, which, others, position[entries - lists.indptr[start]])
                 )
+
+
+def sample_patches(job: Job, graph: Graph) -> Step:
+    """A step with a few `grams`, the `rank` of the patches (0 unless clearly flat), and the `space` to take them in.
+
+    Noise across many columns tilts every patch. If the sketch holds nearly all of each flat patch, it serves better
+    than the rows do, since it leaves most of that noise out.
+    """
+    grams = job.map("some-patches", graph.cells.n_blocks, _some_grams, graph, keep=False)
+    return job.once("flatness", _flatness, grams, graph.cells.n_blocks, keep=False)
+
+
+def _some_grams(graph: Graph, block: int) -> Outputs:
+    lists, points, k = graph.lists.block(block), graph.cells.points(block), graph.checkpoint["k"]
+    few = np.flatnonzero(np.diff(lists.indptr) >= k)[:: max(1, graph.cells.n_rows // 512)]
+    grams = {}
+    for space in ("rows",) if points.sketch is points.rows else ("rows", "sketch"):
+        found = [batch.grams[:, :k, :k] for batch in patches(graph.cells, points[few], lists[few], space)]
+        grams[space] = np.concatenate([np.empty((0, k, k)), *found])
+    return grams
+
+
+def _flatness(samples: Step, n_blocks: int) -> Outputs:
+    grams, space = np.concatenate(samples.collect("rows", n_blocks)), "rows"
+    spectra = leading_directions(centred(grams), grams.shape[1])[0]
+    rank = flat_rank(spectra) if len(grams) else 0
+    if rank and samples.read(0, "sketch") is not None:
+        sketched = leading_directions(centred(np.concatenate(samples.collect("sketch", n_blocks))), rank)[0]
+        space = "sketch" if np.mean(sketched[:, -1] >= 0.7 * spectra[:, rank - 1]) >= 0.98 else "rows"
+    return {"grams": grams, "rank": rank, "space": space}
 
 
 def _spans(lists: Sparse, start: int, stop: int, most: float) -> Iterator[tuple[int, int, Array, Array]]:

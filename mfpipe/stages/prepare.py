@@ -47,7 +47,7 @@ class Preparation:
         if facts["metric"] in ("cosine", "correlation"):
             rows = _unit_length(rows)
         rows = rows.astype(facts["dtype"], copy=False)
-        if facts["sparse"]:
+        if not isinstance(rows, np.ndarray):
             rows.eliminate_zeros()
         return rows
 

@@ -4,11 +4,12 @@ A query's answer depends on that query alone: it visits its home block, and then
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, groups, tiles
+from mfpipe.arrays import Array, as_run, groups, offsets, tiles
 from mfpipe.kernels.distances import squared_distances, squared_norms
 from mfpipe.kernels.nearest import NearestLists, Points
 from mfpipe.stages.partition import Cells
@@ -51,10 +52,9 @@ class Search:
         )
         home_blocks = np.searchsorted(first_cells, homes, side="right") - 1
         for block, which in groups(home_blocks):
-            base, bounds = self._eligible(block)
+            rows_of = self._cell_reader(block)
             for cell, at in groups(homes[which] - first_cells[block]):
-                short = max(0, 2 * k - (bounds[cell + 1] - bounds[cell]))  # A small cell borrows from those beside it.
-                lists.seed(which[at], base[max(0, bounds[cell] - short) : bounds[cell + 1] + short])
+                lists.seed(which[at], rows_of(cell, 2 * k))
             self._visit(lists, homes, to_home, which, block)
 
         used, firsts, position = np.unique(homes, return_index=True, return_inverse=True)
@@ -67,22 +67,27 @@ class Search:
                 self._visit(lists, homes, to_home, np.flatnonzero(near[position]), block)
         return lists
 
-    def _eligible(self, block: int) -> tuple[Points, Array]:
-        """The rows of a block that may be neighbours, and where each of its cells starts among them."""
-        points, sizes = self.cells.points(block), self.cells.blocks.read(block, "cell_sizes")
-        bounds = np.concatenate([[0], np.cumsum(sizes)])
-        eligible = None if self.among is None else self.among.read(block, "eligible")
-        if eligible is None or eligible.all():
-            return points, bounds
-        return points[eligible], np.searchsorted(np.flatnonzero(eligible), bounds)
+    def _cell_reader(self, block: int) -> Callable[[int, int], Points]:
+        """Gives the eligible rows of a cell in the block. One with fewer than `least` borrows from those beside it."""
+        points = self.cells.points(block)
+        positions = (
+            np.arange(len(points.ids)) if self.among is None else np.flatnonzero(self.among.read(block, "eligible"))
+        )
+        bounds = np.searchsorted(positions, offsets(self.cells.blocks.read(block, "cell_sizes")))
+
+        def rows_of(cell: int, least: int) -> Points:
+            short = max(0, least - (bounds[cell + 1] - bounds[cell]))
+            return points[as_run(positions[max(0, bounds[cell] - short) : bounds[cell + 1] + short])]
+
+        return rows_of
 
     def _visit(self, lists: NearestLists, homes: Array, to_home: Array, which: Array, block: int) -> None:
         probes = [self._probes(lists, homes, to_home, which[tile], block) for tile in tiles(len(which), 512)]
         cells, queries = (np.concatenate(parts) for parts in zip(*probes, strict=True))
         if len(cells):
-            base, bounds = self._eligible(block)
+            rows_of = self._cell_reader(block)
             for cell, at in groups(cells):
-                lists.scan(queries[at], base[bounds[cell] : bounds[cell + 1]])
+                lists.scan(queries[at], rows_of(cell, 0))
 
     def _probes(
         self, lists: NearestLists, homes: Array, to_home: Array, which: Array, block: int

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/base
+	$(BIN)/mfpipe demo
+
+test: .venv/test
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# For example: make bench NAMES="isomap lle"
+bench: .venv/benchmarks
+	$(BIN)/python -m benchmarks $(NAMES)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/base .venv/test .venv/benchmarks: .venv/%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".$(if $(filter base,$*),,[$*])"
+	touch $@

@@ -1,0 +1,1 @@
+"""Every figure in docs/ comes from here. Run `python -m benchmarks --help`."""

@@ -1,0 +1,31 @@
+"""Whole fits against their peers."""
+
+from benchmarks.harness import report
+from benchmarks.workloads import fashion, roll
+
+
+def isomap(bench):
+    for peer in ("tapkee_isomap", "tapkee_isomap_covertree"):
+        bench.versus(peer, roll(bench.scratch, 20_000), "--method", "isomap")
+    bench.versus("recipe", fashion(bench.scratch, 70_000), "--method", "isomap")
+    bench.versus("recipe", roll(bench.scratch, 10**6, 64), "--method", "isomap")
+
+
+def lle(bench):
+    bench.versus("sklearn_lle", roll(bench.scratch, 100_000), "--method", "lle")
+    bench.versus("sklearn_lle", fashion(bench.scratch, 20_000), "--method", "lle")
+
+
+def quality(bench):
+    for workload in (roll(bench.scratch, 100_000), roll(bench.scratch, 10**6)):
+        for method in ("isomap", "lle"):
+            report(f"{method}, {workload.name}", bench.ours(workload, "--method", method))
+
+
+def repeat(bench):
+    workload = roll(bench.scratch, 400_000, 64)
+    first, second = bench.ours(workload), bench.ours(workload, fresh=False)
+    report(f"repeated run, {workload.name}", first, second, f"{second.seconds / first.seconds:.2f} of the time")
+
+
+BENCHMARKS = [isomap, lle, quality, repeat]

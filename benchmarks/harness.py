@@ -1,0 +1,86 @@
+"""Time whole processes, file to file, and watch their memory."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks.workloads import Workload
+from mfpipe.datasets import r_squared
+
+
+@dataclass
+class Measured:
+    seconds: float
+    peak_bytes: int  # Resident memory, summed over the process and its children.
+    stdout: str
+    facts: dict = field(default_factory=dict)
+
+    def __str__(self):
+        facts = "".join(f", {name} {value:.4f}" for name, value in self.facts.items())
+        return f"{self.seconds:.1f} s, {self.peak_bytes / 2**20:,.0f} MiB{facts}"
+
+
+def measure(command):
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        started, peak = time.perf_counter(), 0
+        process = psutil.Popen([str(part) for part in command], stdout=out, stderr=err)
+        family, samples = [process], 0
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):
+                if (samples := samples + 1) % 10 == 0:
+                    family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            time.sleep(0.01)
+        seconds = time.perf_counter() - started
+        out.seek(0), err.seek(0)
+        if process.returncode:
+            raise RuntimeError(f"{command} failed:\n{err.read()}")
+        return Measured(seconds, peak, out.read())
+
+
+class Bench:
+    def __init__(self, scratch):
+        self.scratch, self.store, self.output = scratch, scratch / "store.zarr", scratch / "out.npy"
+
+    def cli(self, *arguments):
+        return measure([sys.executable, "-m", "mfpipe", *arguments, "--store", self.store, "--json"])
+
+    def ours(self, workload, *options, fresh=True):
+        if fresh:
+            shutil.rmtree(self.store, ignore_errors=True)
+        measured = self._scored(self.cli("run", workload.path, "-o", self.output, *options), workload)
+        if recall := json.loads(measured.stdout).get("recall"):
+            measured.facts["recall"] = recall
+        return measured
+
+    def peer(self, name, workload):
+        script = Path(__file__).with_name("peers.py")
+        return self._scored(measure([sys.executable, script, name, workload.path, self.output]), workload)
+
+    def versus(self, peer, workload, *options):
+        """Print one row of a table. Both sides first run on a small input, so that neither pays for compiling."""
+        warm_up = Workload("warm-up", self.scratch / "warm-up.npy")
+        np.save(warm_up.path, np.load(workload.path, mmap_mode="r")[: 50_000 if peer == "recipe" else 2000])
+        self.ours(warm_up, *options), self.peer(peer, warm_up)
+        ours, theirs = self.ours(workload, *options), self.peer(peer, workload)
+        report(
+            f"{' '.join(options)}, {workload.name}", ours, f"{peer}: {theirs}", f"{theirs.seconds / ours.seconds:.1f}x"
+        )
+
+    def _scored(self, measured, workload):
+        if workload.truth:
+            measured.facts["R²"] = r_squared(np.load(self.output), np.load(workload.truth))
+        return measured
+
+
+def report(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -1,0 +1,62 @@
+import json
+import os
+import subprocess
+import sys
+
+import httpx
+import numpy as np
+
+from tests.helpers import cli_json, embed, statuses
+from tests.servers import wait_for
+
+# The first write of a geodesics block fails, as a flaky disk would.
+FLAKY_FLOW = """
+import json, mfpipe
+from mfpipe.store import Step
+
+write, failures = Step.write, [OSError("flaky disk")]
+
+def flaky(step, block, outputs):
+    if step.path.endswith("paths") and failures:
+        raise failures.pop()
+    return write(step, block, outputs)
+
+Step.write = flaky
+print(json.dumps(mfpipe.flows.embed("roll.npy", "store", output="out.npy", settings={"n_neighbors": 10})))
+"""
+
+
+def python(script, env):
+    return subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, timeout=300)
+
+
+def test_a_flow_runs_one_task_for_each_stage_and_retries(prefect_server, roll, roll_file):
+    done = python(FLAKY_FLOW, prefect_server.env)
+    assert done.returncode == 0, done.stderr
+    stages = statuses(json.loads(done.stdout))
+    assert stages["geodesics"] == "resumed"
+    np.testing.assert_array_equal(np.load("out.npy"), embed(roll[0], n_neighbors=10))
+
+    def runs_by_stage():
+        runs = prefect_server.query("task_runs", flow_runs={"id": {"any_": [prefect_server.latest_run()["id"]]}})
+        return {run["name"].rpartition("-")[0]: run["run_count"] for run in runs if run["state_type"] == "COMPLETED"}
+
+    wait_for(lambda: runs_by_stage() == {name: 1 + (name == "geodesics") for name in stages})
+
+
+def test_credentials_are_refused_before_prefect_records_them(prefect_server):
+    done = python(
+        "import mfpipe; mfpipe.flows.embed('s3://key:hunter' + '2@bucket/x.npy', 'store')", prefect_server.env
+    )
+    assert "holds credentials" in done.stderr
+    assert "hunter2" not in done.stderr + httpx.post(f"{prefect_server.api}/flow_runs/filter").text
+
+
+def test_with_no_server_configured_a_temporary_one_is_started(roll, roll_file, tmp_path):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT")}
+    found = cli_json(
+        "run", roll_file, "--prefect", "--method", "lle", "-o", "out.npy", env=env | {"PREFECT_HOME": str(tmp_path)}
+    )
+    assert found["n_rows"] == 3000
+    assert (tmp_path / "prefect.db").exists()
+    np.testing.assert_array_equal(np.load("out.npy"), embed(roll[0], method="lle"))
