@@ -39,7 +39,7 @@ def measure(command):
                 if (samples := samples + 1) % 10 == 0:
                     family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(0.01)
+            time.sleep(0.02)
         seconds = time.perf_counter() - started
         out.seek(0), err.seek(0)
         if process.returncode:

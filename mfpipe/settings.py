@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, PositiveInt, ValidationError
 
 from mfpipe.errors import InputError
 
@@ -20,6 +20,11 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 def flag(option: str) -> str:
     """An option as the command line spells it."""
     return "--" + option.replace("_", "-")
+
+
+def _listed(names: Any) -> Any:
+    names = names.split(",") if isinstance(names, str) else names
+    return [str(name).strip() for name in names] if isinstance(names, list | tuple) else names
 
 
 class Options(BaseModel):
@@ -58,6 +63,11 @@ class Resources(Options):
 class Reading(Resources):
     """How an input is read."""
 
+    key: str | None = Field(None, description="Which array of an HDF5, Zarr or AnnData input, such as obsm/X_pca.")
+    columns: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)] | None = Field(
+        None, description="Which columns to embed, separated by commas. Default: the numeric ones, less any index."
+    )
+    id_column: str | None = Field(None, description="The column that names each row. It is copied to the output.")
     invalid: Literal["error", "skip"] = Field(
         "error", description="What to do with a row that holds NaN or infinity: stop, or give it NaN coordinates."
     )

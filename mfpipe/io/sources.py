@@ -8,6 +8,7 @@ import numpy as np
 from mfpipe.errors import InputError
 from mfpipe.io.npy import NpyTable
 from mfpipe.io.table import ArrayTable, Table
+from mfpipe.settings import Reading
 
 
 def address_of(source: Any) -> str | None:
@@ -18,7 +19,7 @@ def address_of(source: Any) -> str | None:
     return path if "://" in path else os.path.realpath(path)
 
 
-def open_table(source: Any) -> Table:
+def open_source(source: Any, reading: Reading) -> Table:
     if address_of(source) is None:
         return ArrayTable("the input", source if hasattr(source, "dtype") else np.asarray(source))
     path = os.fspath(source)

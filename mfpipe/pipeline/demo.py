@@ -18,9 +18,8 @@ FOLDER = "mfpipe-demo"
 def run_demo(demo: Demo, store: str, picture: str, monitor: Monitor) -> dict[str, Any]:
     check_output(picture, [".png", ".svg", ".pdf"], [store])
     rows, truth = swiss_roll(demo.rows)
-    fitted = fit(
-        rows, Store.at(store), Settings.parse({"method": demo.method, "name": "demo", "replace": True}), monitor
-    )
+    settings = Settings.parse({"method": demo.method, "name": "demo", "replace": True})
+    fitted = fit(rows, Store.at(store), settings, monitor)
     embedding = np.concatenate(fitted.blocks.collect("embedding", fitted.model["ingest"]["n_blocks"]))
     score = r_squared(embedding, truth)
     tilted = rows[:, [0, 2]] + np.outer(rows[:, 1], [0.12, 0.2])

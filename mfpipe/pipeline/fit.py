@@ -5,16 +5,16 @@ from typing import Any
 
 from mfpipe.arrays import Sparse
 from mfpipe.errors import InputError
-from mfpipe.execution import Job, Monitor, Stage
+from mfpipe.execution import Monitor, Stage
 from mfpipe.io.outputs import WRITERS, check_output, write_graph
-from mfpipe.io.sources import address_of, open_table
-from mfpipe.io.table import Table
+from mfpipe.io.sources import address_of, open_source
 from mfpipe.methods import Method, find_method
 from mfpipe.pipeline.fitted import Fitted
-from mfpipe.pipeline.runner import Runner, running
+from mfpipe.pipeline.intake import take_in
+from mfpipe.pipeline.runner import running
 from mfpipe.settings import Reading, Searching, Settings, flag
 from mfpipe.stages.extend import extend
-from mfpipe.stages.ingest import content_hash, ingest, survey
+from mfpipe.stages.ingest import content_hash, ingest
 from mfpipe.stages.knn import knn
 from mfpipe.stages.model import Model
 from mfpipe.stages.neighbors import neighbors
@@ -30,12 +30,12 @@ TO_RESULT = (extend, result)
 def fit(source: Any, store: Store, settings: Settings, monitor: Monitor, output: str | None = None) -> Fitted:
     """Fit, resuming and reusing what the store holds, and publish the result under its name."""
     method = method_for(settings)
-    table, address = open_table(source), address_of(source)
+    opened, address = open_source(source, settings), address_of(source)
     if output:
         check_output(output, WRITERS, [address, store.url])
 
     def work() -> Fitted:
-        take_in(runner, table, settings)
+        take_in(runner, opened, settings)
         origin = {"address": address, "content": content_hash(runner.options["survey"])}
         _refuse_to_replace(runner.store, settings, origin)
         runner.walk([*INTO_CELLS, *method.stages])
@@ -57,11 +57,11 @@ def fit(source: Any, store: Store, settings: Settings, monitor: Monitor, output:
 
 def neighbor_graph(source: Any, store: Store, settings: Searching, monitor: Monitor, output: str) -> dict[str, Any]:
     """Write the kNN graph alone, and return a summary. A later fit reuses the search."""
-    table = open_table(source)
+    opened = open_source(source, settings)
     check_output(output, [".npz"], [address_of(source), store.url])
 
     def work() -> dict[str, Any]:
-        take_in(runner, table, settings)
+        take_in(runner, opened, settings)
         runner.walk([*INTO_CELLS, neighbors, knn])
         ingested, step = runner.checkpoints["ingest"], runner.checkpoints["knn"].step("rows")
 
@@ -73,17 +73,6 @@ def neighbor_graph(source: Any, store: Store, settings: Searching, monitor: Moni
 
     with running(store, settings, monitor) as runner:
         return runner.repairing(work)
-
-
-def take_in(runner: Runner, table: Table, settings: Reading) -> None:
-    """Check and hash an input, which gives the key of the first stage."""
-    runner.context["table"] = table
-    runner.options |= settings.model_dump()
-
-    def look(job: Job) -> None:
-        runner.options["survey"] = survey(job, table, settings.block_rows, runner.options["metric"], settings.invalid)
-
-    runner.run(ingest, before=look)
 
 
 def stages_of(settings: Settings) -> tuple[Stage, ...]:

@@ -148,10 +148,10 @@ def _route(source: Input, prepared: Preparation, cells: Cells, block: int) -> tu
     numbers, rows = source.read(block)
     members = from_counts(np.ones(len(numbers), bool), numbers, np.ones(len(numbers), int), source.table.n_rows)
     columns = _merge_copies({"rows": prepared(rows), "members": members})
-    points, columns["home"] = cells.locate(columns["rows"])
+    points, homes = cells.locate(columns["rows"])
     if points.sketch is not points.rows:
         columns["sketch"] = points.sketch
-    return np.searchsorted(cells.first_cells, columns["home"], side="right") - 1, columns
+    return np.searchsorted(cells.first_cells, homes, side="right") - 1, columns | {"home": homes}
 
 
 def _merge_copies(columns: Columns) -> Columns:
@@ -170,7 +170,7 @@ def _fill_block(cells: Cells, mail: Mail, block: int) -> Outputs:
     columns = _merge_copies(mail.receive(block))
     first, last = cells.first_cells[block : block + 2]
     homes = columns.pop("home") - first
-    sketch, radii = columns.get("sketch", columns["rows"]), np.zeros(last - first)
+    sketch, radii = columns["sketch" if "sketch" in columns else "rows"], np.zeros(last - first)
     for cell, rows in groups(homes):
         radii[cell] = np.sqrt(squared_norms(sketch[rows] - cells.centroids[first + cell]).max())
     order = np.argsort(homes, kind="stable")
