@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import scipy.sparse as sp
 
 from mfpipe.execution import Monitor
-from mfpipe.io.outputs import WRITERS, check_output
 from mfpipe.io.sources import address_of
+from mfpipe.pipeline.export import export
 from mfpipe.pipeline.fit import fit, neighbor_graph
 from mfpipe.pipeline.fitted import Fitted
-from mfpipe.settings import DEFAULT_STORE, Searching, Settings
+from mfpipe.settings import DEFAULT_STORE, Resources, Searching, Settings
 from mfpipe.store import Store
 
 if TYPE_CHECKING:
@@ -58,8 +58,7 @@ class Result:
 
     def export(self, output: Address) -> None:
         """Write the coordinates to a file, in the format that its suffix names."""
-        check_output(os.fspath(output), WRITERS, [self._fitted.pointer["source"]["address"], self._fitted.store.url])
-        self._fitted.export(os.fspath(output))
+        export(self._fitted, os.fspath(output), Resources.parse({}), Monitor())
 
     def _array(self, name: str) -> "zarr.Array[Any]":
         import zarr

@@ -75,3 +75,29 @@ def as_run(positions: Array) -> Array | slice:
     """Ascending positions as a slice if they have no gap, so that indexing by them copies nothing."""
     unbroken = len(positions) and positions[-1] - positions[0] < len(positions)
     return slice(positions[0], positions[-1] + 1) if unbroken else positions
+
+
+def leading_entries(rows: Sparse, count: int) -> Sparse:
+    """The first stored entries of each row."""
+    return keep_entries(rows, np.arange(rows.nnz) - rows.indptr[entry_rows(rows)] < count)
+
+
+def replace_rows(rows: Sparse, positions: Array, fresh: Sparse) -> Sparse:
+    order = np.arange(rows.shape[0])
+    order[positions] = rows.shape[0] + np.arange(len(positions))
+    return sp.vstack([rows, fresh], format="csr")[order]
+
+
+def as_entries(rows: Rows) -> Sparse:
+    """Every entry of a dense matrix is a distance, zeros included. Of a sparse one, only the stored entries are."""
+    if not isinstance(rows, np.ndarray):
+        return rows
+    n, width = rows.shape
+    return from_counts(rows.ravel(), np.tile(np.arange(width), n), np.full(n, width), width)
+
+
+def nearest_entries(rows: Sparse, k: int) -> Sparse:
+    """The k smallest entries of each row, in ascending order."""
+    order = np.lexsort((rows.indices, rows.data, entry_rows(rows)))
+    ordered = from_counts(rows.data[order].astype(np.float32), rows.indices[order], np.diff(rows.indptr), rows.shape[1])
+    return leading_entries(ordered, k)

@@ -78,13 +78,21 @@ class Searching(Reading):
     """How the neighbour graph is made."""
 
     n_neighbors: PositiveInt = Field(12, description="Neighbours of each row, not counting the row itself.")
-    metric: Literal["euclidean", "cosine", "correlation", "manhattan"] = Field(
-        "euclidean", description="The distance between rows."
+    radius: Positive | None = Field(None, description="Link all rows within this distance, in place of --n-neighbors.")
+    pca: PositiveInt | None = Field(None, description="First reduce the columns to this many principal components.")
+    metric: Literal["euclidean", "cosine", "correlation", "manhattan", "precomputed"] = Field(
+        "euclidean", description="The distance between rows. With 'precomputed', the input is a square matrix of them."
     )
     recall: float = Field(
         0.95, gt=0, le=1, description="Least measured share of true neighbours found. 1 is exact search."
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Seed of every random choice.")
+
+    def model_post_init(self, context: Any) -> None:
+        if self.radius and "n_neighbors" in self.model_fields_set:
+            raise InputError("Pass --radius or --n-neighbors, not both.")
+        if self.pca and self.metric == "precomputed":
+            raise InputError("--pca needs rows, but --metric precomputed gives distances. Leave one of them out.")
 
 
 class Settings(Searching):
@@ -110,12 +118,19 @@ class Settings(Searching):
     )
 
     def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
         if self.n_landmarks != "all" and self.n_landmarks <= self.n_components:
             raise InputError(f"--n-components {self.n_components} needs --n-landmarks {self.n_components + 1} or more.")
 
     @property
     def result_name(self) -> str:
         return self.name or self.method
+
+
+class Choosing(Resources):
+    """Which result to read."""
+
+    name: str | None = Field(None, description="The result's name. Needed only if the store has several.")
 
 
 class Demo(Options):

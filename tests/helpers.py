@@ -10,6 +10,8 @@ from scipy.spatial.distance import cdist
 
 import mfpipe
 
+GRAPH_METHODS = ["isomap", "lle"]
+
 
 def embed(source, **options):
     return mfpipe.embed(source, **options).embedding[:]

@@ -6,7 +6,7 @@ from mfpipe import __version__
 from mfpipe.cli import printing
 from mfpipe.cli.options import Request, takes
 from mfpipe.cli.printing import show
-from mfpipe.settings import DEFAULT_STORE, Demo, Options, Searching, Settings
+from mfpipe.settings import DEFAULT_STORE, Choosing, Demo, Options, Searching, Settings
 
 app = App(
     name="mfpipe",
@@ -36,9 +36,9 @@ def run(request: Request[Settings]) -> None:
     """Fit an embedding. Resumes and reuses checkpoints by itself."""
     if request.prefect:
         from mfpipe.flows import embed
-        from mfpipe.pipeline.fit import method_for
+        from mfpipe.pipeline.recipes import stages_of
 
-        method_for(request.settings)
+        stages_of(request.settings)
         found = embed(request.source, request.store, request.output, request.settings)
     else:
         from mfpipe.cli.progress import terminal_monitor
@@ -65,7 +65,21 @@ def graph(request: Request[Searching]) -> None:
     show(request, found, printing.describe_input)
 
 
-@app.command(sort_key=3)
+@app.command(sort_key=8)
+@takes(Choosing, "output!")
+def export(request: Request[Choosing]) -> None:
+    """Write a stored result as .npy, .zarr, .parquet, .csv or .h5ad."""
+    from mfpipe.cli.progress import terminal_monitor
+    from mfpipe.pipeline.export import export
+    from mfpipe.pipeline.fitted import Fitted
+    from mfpipe.store import Store
+
+    fitted = Fitted.open(Store.at(request.store), request.settings.name)
+    export(fitted, request.output or "", request.settings, terminal_monitor())
+    show(request, fitted.summary, printing.describe_fit)
+
+
+@app.command(sort_key=10)
 @takes(Options)
 def status(request: Request[Options]) -> None:
     """List the results and checkpoints in a store."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from mfpipe.arrays import Array, Rows
 from mfpipe.kernels.distances import pair_distances
+from mfpipe.kernels.jit import vectorised
 
 TAME = 0.4
 FLAT = 0.1  # A patch ends at the first direction with less than this share of the variance of the one before.
@@ -69,6 +70,63 @@ def tame_ridge(grams: Array, rank: int) -> float:
 
 
 def leading_directions(grams: Array, count: int) -> tuple[Array, Array]:
-    """The (m, count) largest eigenvalues, descending, and their (m, k, count) vectors."""
-    values, vectors = np.linalg.eigh(grams)
-    return np.maximum(values[:, : -count - 1 : -1], 0), vectors[:, :, : -count - 1 : -1]
+    """The (m, count) largest eigenvalues, descending, and their (m, k, count) vectors.
+
+    On a flat patch a few rounds of subspace iteration find them, ten times as fast as LAPACK, which gets the rest.
+    """
+    m, k, _ = grams.shape
+    basis, found = np.zeros((m, count, k)), np.zeros(m, bool)
+    if 2 * count <= k:
+        _iterate_subspaces(np.ascontiguousarray(grams), basis, found)
+    basis[~found] = np.linalg.eigh(grams[~found])[1][:, :, k - count :].mT
+    values, rotation = np.linalg.eigh(basis @ grams @ basis.mT)
+    return np.maximum(values[:, ::-1], 0), basis.mT @ rotation[:, :, ::-1]
+
+
+@vectorised
+def _iterate_subspaces(grams: Array, bases: Array, found: Array) -> None:
+    count, k = bases.shape[1:]
+    image = np.empty((count, k))
+    for patch in range(len(grams)):
+        gram, basis = grams[patch], bases[patch]
+        trace = 0.0
+        for a in range(k):
+            trace += gram[a, a]
+            for axis in range(count):
+                basis[axis, a] = np.float64((a + 1) ** (axis + 2) % 7) - 3 + 0.1 * a
+        for attempt in range(16):
+            kept, moved, least = 0.0, 0.0, np.inf
+            for axis in range(count):
+                for a in range(k):
+                    total = 0.0
+                    for b in range(k):
+                        total += gram[a, b] * basis[axis, b]
+                    image[axis, a] = total
+                    kept += total * basis[axis, a]
+            for axis in range(count):
+                for earlier in range(axis):
+                    overlap = 0.0
+                    for a in range(k):
+                        overlap += image[axis, a] * basis[earlier, a]
+                    for a in range(k):
+                        image[axis, a] -= overlap * basis[earlier, a]
+                length = 0.0
+                for a in range(k):
+                    length += image[axis, a] ** 2
+                length = np.sqrt(length)
+                least = min(least, length)
+                for a in range(k):
+                    basis[axis, a], image[axis, a] = image[axis, a] / length, basis[axis, a]
+            for axis in range(count):  # How far the old basis, now in `image`, lies outside the new one.
+                for other in range(count):
+                    overlap = 0.0
+                    for a in range(k):
+                        overlap += image[axis, a] * basis[other, a]
+                    for a in range(k):
+                        image[axis, a] -= overlap * basis[other, a]
+                for a in range(k):
+                    moved += image[axis, a] ** 2
+            # If all that is left out is less than the least that is kept, these are the leading directions.
+            if attempt and moved < 1e-16 and max(trace - kept, 1e-6 * trace) < least:
+                found[patch] = True
+                break

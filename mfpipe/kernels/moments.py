@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from mfpipe.arrays import Array, groups
+from mfpipe.arrays import Array, Rows, groups
 
 
 @dataclass(frozen=True)
@@ -16,10 +16,16 @@ class Moments:
     scatter: Array  # (w, w) about the mean, or its diagonal alone
 
     @classmethod
-    def of(cls, points: Array, diagonal: bool = False) -> Self:
-        mean = points.mean(axis=0, dtype=np.float64)
+    def of(cls, points: Rows, diagonal: bool = False, weights: Array | None = None) -> Self:
+        """Sparse points give only the diagonal."""
+        shares = np.ones(points.shape[0]) if weights is None else weights
+        mean = shares @ points / shares.sum()
+        if not isinstance(points, np.ndarray):
+            return cls(shares.sum(), mean, shares @ points.astype(np.float64).power(2) - shares.sum() * mean**2)
         centred = points - mean
-        return cls(len(points), mean, np.einsum("ij,ij->j", centred, centred) if diagonal else centred.T @ centred)
+        if weights is not None:
+            centred *= np.sqrt(weights)[:, None]
+        return cls(shares.sum(), mean, np.einsum("ij,ij->j", centred, centred) if diagonal else centred.T @ centred)
 
     def __add__(self, other: "Moments") -> "Moments":
         """The update of Chan, Golub and LeVeque, which does not cancel far from the origin."""

@@ -34,11 +34,11 @@ class NearestLists:
     infinite `widen` misses nothing. The shortlist is then drawn from the whole rows, where it is shortest.
     """
 
-    def __init__(self, queries: Points, k: int, widen: float, manhattan: bool) -> None:
+    def __init__(self, queries: Points, k: int, widen: float, manhattan: bool, radius: float) -> None:
         self.queries, self._widen, self._manhattan = queries, widen, manhattan
         n = len(queries.ids)
         self.ids = np.full((n, k), -1, np.int64)
-        self.distances = np.full((n, k), np.inf)
+        self.distances = np.full((n, k), np.nextafter(radius, np.inf))
         self._sketched = np.full((n, k), np.inf, np.float32)
         self.spread = np.full(n, np.inf)
         rounded = queries.sketch is not queries.rows

@@ -58,7 +58,7 @@ def nystrom(
     axes = job.once("axes", _principal_axes, wide, n_blocks, n_components)
     job.map("rows", n_blocks, _rotate_block, fitted, wide, axes)
     spreads = np.sqrt(axes.read(0, "variances")[0]) * prepare["unit"]
-    return {"unit": prepare["unit"], "summary": {"spreads": spreads.tolist()}}
+    return {"n_components": n_components, "unit": prepare["unit"], "summary": {"spreads": spreads.tolist()}}
 
 
 def place(model: Model, newcomers: Newcomers) -> Array:
@@ -83,7 +83,11 @@ def _scale_landmarks(paths: Geodesics, width: int) -> Outputs:
 
 
 def _triangulate(paths: Geodesics, operators: Step, batches: Iterable[tuple[slice, Array]], piece: Array) -> Array:
-    operator, bounds, placed = operators.read(0, "operator"), paths.bounds, operators.read(0, "shift")[piece]
+    operator, bounds, placed = (
+        operators.read(0, "operator"),
+        paths.bounds,
+        operators.read(0, "shift")[np.maximum(piece, 0)],
+    )
     distances = np.empty((paths.n_lanes, len(piece)), np.float32)
     for lanes, batch in batches:
         distances[lanes] = batch

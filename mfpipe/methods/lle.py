@@ -20,16 +20,21 @@ from mfpipe.store import Checkpoint, Outputs, Step
 
 
 @stage(version=1)
-def weights(job: Job, partition: Checkpoint, graph: Checkpoint, *, reg: float | str) -> Facts:
+def weights(job: Job, partition: Checkpoint, graph: Checkpoint, *, reg: float | str, n_components: int) -> Facts:
     fitted = Graph(graph, Cells(partition))
     if isinstance(reg, str):
         sizes = job.map("sizes", fitted.cells.n_blocks, _sizes, fitted, keep=False)
-        rule = job.once("rule", _automatic_rule, sizes, fitted.cells.n_blocks, sample_patches(job, fitted))
+        rule = job.once(
+            "rule", _automatic_rule, sizes, fitted.cells.n_blocks, sample_patches(job, fitted), n_components
+        )
     else:
         rule = job.once("rule", _textbook_rule, graph["n_pieces"], reg)
-    # On a flat sheet even a nearly closed group dents the embedding, and no row has many more neighbours both ways.
-    lists = both_ways(job, "undirected", fitted.lists, keep=False) if rule.read(0, "rank") else fitted.lists
-    job.map("rows", lists.n_blocks, _weigh_block, fitted, open_classes(job, fitted, lists), rule)
+    if rule.read(0, "rank"):
+        # On a flat sheet even a loosely closed group dents the embedding, and going both ways adds few neighbours.
+        lists, anchors = both_ways(job, "undirected", fitted.lists, keep=False), None
+    else:
+        lists, anchors = open_classes(job, fitted)
+    job.map("rows", lists.n_blocks, _weigh_block, fitted, lists, anchors, rule)
     return {"summary": {"reg": float(rule.read(0, "ridge")[0]), "patch_rank": rule.read(0, "rank") or None}}
 
 
@@ -39,8 +44,8 @@ def eigensolve(
 ) -> Facts:
     require_room(graph, n_components)
     matrix = BlockedMatrix(weights.step("rows"), "matrix", Cells(partition).starts)
-    return {"unit": 1.0} | smallest_eigenvectors(
-        job, matrix, graph.step("rows"), weights.step("roots"), n_components, solver
+    return {"n_components": n_components, "unit": 1.0} | smallest_eigenvectors(
+        job, matrix, graph.step("rows"), n_components, solver
     )
 
 
@@ -56,16 +61,15 @@ def _textbook_rule(n_pieces: int, reg: float) -> Outputs:
     return {"ridge": np.full(n_pieces, reg), "rank": 0, "space": "rows"}
 
 
-def _automatic_rule(sizes: Step, n_blocks: int, flatness: Step) -> Outputs:
+def _automatic_rule(sizes: Step, n_blocks: int, flatness: Step, n_components: int) -> Outputs:
     """The customary ridge of 1e-3 bends the embedding of a large sample, so this one shrinks as the patches do.
 
     The ridge's job is to keep the weights from fitting curvature and noise. Where patches are clearly flat, leaving
-    those directions out does that better, and hardly any ridge is needed.
+    those directions out does that better, and hardly any ridge is needed. That holds only if all the flat directions
+    are asked for: among more, it is the ridge that makes the longest come first.
     """
-    pieces, rank = (
-        add_up(sizes.collect("moments", n_blocks), sizes.read(0, "width"), diagonal=True),
-        flatness.read(0, "rank"),
-    )
+    pieces = add_up(sizes.collect("moments", n_blocks), sizes.read(0, "width"), diagonal=True)
+    rank = flatness.read(0, "rank") * (flatness.read(0, "rank") <= n_components)
     shares = np.array([np.exp(piece.mean[0]) * piece.count / (piece.scatter[1:].sum() + 1e-300) for piece in pieces])
     ridge = np.clip((1e-4 if rank else 0.02) * shares, 1e-10, 1e-3)
     ridge = np.maximum(ridge, tame_ridge(flatness.read(0, "grams"), rank))
@@ -88,11 +92,15 @@ def _weights(cells: Cells, points: Points, lists: Sparse, piece: Array, rule: St
     return sp.csr_array((values, lists.indices.copy(), lists.indptr), shape=lists.shape)
 
 
-def _weigh_block(graph: Graph, lists: BlockedMatrix, rule: Step, block: int) -> Outputs:
-    """The block's rows of I - W."""
-    rebuilt = _weights(graph.cells, graph.cells.points(block), lists.block(block), graph.piece(block), rule)
+def _weigh_block(graph: Graph, lists: BlockedMatrix, anchors: BlockedMatrix | None, rule: Step, block: int) -> Outputs:
+    """The block's rows of I - W. A row with anchors is rebuilt half from them."""
+    points, piece = graph.cells.points(block), graph.piece(block)
+    rebuilt = _weights(graph.cells, points, lists.block(block), piece, rule)
+    if anchors:
+        anchored = _weights(graph.cells, points, anchors.block(block), piece, rule)
+        rebuilt = sp.diags_array(np.where(np.diff(anchored.indptr), 0.5, 1)) @ (rebuilt + anchored)
     rebuilt.sort_indices()
     return {"matrix": sp.eye_array(*rebuilt.shape, k=lists.starts[block], format="csr") - rebuilt}
 
 
-METHOD = Method((*ON_GRAPH, weights, eigensolve), place)
+METHOD = Method((*ON_GRAPH, weights, eigensolve), place, needs_rows=True)

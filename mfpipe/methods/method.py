@@ -16,10 +16,13 @@ ON_GRAPH = (neighbors, graph)
 
 @dataclass(frozen=True)
 class Method:
-    """The stages run after `partition`. The last stores `coordinates` in its step `rows`, and the fact `unit`."""
+    """The stages run after `partition`. The last stores `coordinates` in its step `rows`, and its facts have
+    `n_components` and `unit`, the factor to the user's units.
+    """
 
     stages: tuple[Stage, ...]
     place: Callable[[Model, Newcomers], Array]
+    needs_rows: bool = False  # Distances to neighbours are not enough.
 
 
 def require_room(graph: Checkpoint, n_components: int) -> None:

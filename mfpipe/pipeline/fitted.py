@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, Self
 
 from mfpipe.errors import InputError
-from mfpipe.io.outputs import Coordinates, write_coordinates
 from mfpipe.methods import find_method
 from mfpipe.pipeline.runner import Runner
 from mfpipe.settings import Resources, Settings
@@ -65,10 +64,3 @@ class Fitted:
         """Raise DamageError unless the result's own arrays are whole."""
         for block in range(self.model["ingest"]["n_blocks"]):
             self.blocks.check(block)
-
-    def export(self, output: str) -> None:
-        shape = self.summary["n_rows"], self.summary["n_components"]
-        block_rows = self.model["ingest"]["block_rows"]
-        write_coordinates(
-            output, Coordinates(shape, block_rows, lambda block: self.blocks.read_once(block, "embedding"))
-        )

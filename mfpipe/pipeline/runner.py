@@ -48,6 +48,10 @@ class Runner:
                 self.store = Store.at(self.store.url)
         return work()
 
+    def adopt(self, keys: dict[str, str]) -> None:
+        """Let stages use the checkpoints of an earlier run."""
+        self.context |= {name: Checkpoint(self.store.files, key) for name, key in keys.items()}
+
     def walk(self, stages: Iterable[Stage]) -> None:
         for stage in stages:
             self.run(stage)

@@ -27,7 +27,7 @@ class BlockedMatrix:
         return self.step.read(block, self.name)
 
     def entries(self, block: int) -> int:
-        return int(self.step.receipt(block)["arrays"][self.name][0]["shape"][0])
+        return self.step.shape(block, self.name)[0]
 
     def whole(self) -> Sparse:
         """All blocks in one matrix, without ever holding them twice."""

@@ -12,9 +12,17 @@ from mfpipe.store import Step
 
 Operator = Callable[[Array], Array]
 
-ANGLE = 1e-4  # The residual, over the gap to the next eigenvalue, bounds the angle to the true subspace.
-TIE = 1e-3  # Eigenvalues closer than this, relatively, count as one: any mixture of their vectors is as good.
 MOST_STEPS = 300
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    angle: float  # A residual, over the gap to the next eigenvalue, bounds the angle to the true subspace.
+    tie: float  # Eigenvalues closer than this, relatively, count as one: any mixture of their vectors is as good.
+    floor: float = 0  # So do those closer than this share of the largest.
+
+
+TIGHT = Accuracy(angle=1e-4, tie=1e-3)
 
 
 @dataclass(frozen=True)
@@ -30,8 +38,10 @@ def basis_size(count: int) -> int:
     return max(20, 5 * count)
 
 
-def largest_eigenpairs(operator: Operator, null: Array, count: int, state: Step | None = None) -> Eigenpairs:
-    """`count` eigenpairs orthogonal to the unit vector `null`. The operator maps (n, b) to (n, b).
+def largest_eigenpairs(
+    operator: Operator, null: Array, count: int, state: Step | None = None, accuracy: Accuracy = TIGHT
+) -> Eigenpairs:
+    """`count` eigenpairs orthogonal to `null`, a unit or zero vector. The operator maps (n, b) to (n, b).
 
     A block as wide as `count` finds repeated eigenvalues, which a single vector would miss. Each product is saved in
     `state`, so a solve that was cut off replays them and goes on.
@@ -62,10 +72,10 @@ def largest_eigenpairs(operator: Operator, null: Array, count: int, state: Step 
         block -= basis[:, :used] @ (basis[:, :used].T @ block) + np.outer(null, null @ block)
         residuals = np.linalg.norm(block, axis=0)
         following = values[count] if used > count else 0.0
-        gaps = np.maximum(values[:count] - following, TIE * values[:count])
+        gaps = np.maximum(values[:count] - following, accuracy.tie * values[:count] + accuracy.floor * values[0])
         angle = float((residuals / gaps).max())
-        if used == n - 1 or (used >= 3 * count and 0 <= angle <= ANGLE):
-            residual = float((residuals / values[:count]).max())
+        if used == n - 1 or (used >= 3 * count and 0 <= angle <= accuracy.angle):
+            residual = float((residuals / np.maximum(values[:count], gaps)).max())
             return Eigenpairs(np.append(values[:count], following), vectors, residual, angle, step + 1)
 
         if used + width > size:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
 from mfpipe.arrays import Array, Sparse, groups
 from mfpipe.errors import ConvergenceError
@@ -14,12 +15,12 @@ from mfpipe.store import Checkpoint, Outputs, Segments, Step
 WORTH_SAVING = 2000  # Rows in a piece whose solve saves its state.
 
 
-def smallest_eigenvectors(job: Job, matrix: BlockedMatrix, pieces: Step, roots: Step, count: int, choice: str) -> Facts:
+def smallest_eigenvectors(job: Job, matrix: BlockedMatrix, pieces: Step, count: int, choice: str) -> Facts:
     """Store the `coordinates` that minimise |Ay| among unit vectors of mean zero, where the rows of A sum to zero.
 
-    `roots` names one row in the only closed class of each piece.
+    Each piece must have one closed class.
     """
-    solved = job.once("solve", _solve_pieces, job.checkpoint, matrix, pieces, roots, count, choice, keep=False)
+    solved = job.once("solve", _solve_pieces, job.checkpoint, matrix, pieces, count, choice, keep=False)
     job.map("rows", matrix.n_blocks, _take_block, solved)
     return {"summary": solved.read(0, "report")}
 
@@ -28,9 +29,7 @@ def _take_block(solved: Step, block: int) -> Outputs:
     return {"coordinates": solved.read(0, "vectors", block)}
 
 
-def _solve_pieces(
-    checkpoint: Checkpoint, blocked: BlockedMatrix, pieces: Step, roots: Step, count: int, choice: str
-) -> Outputs:
+def _solve_pieces(checkpoint: Checkpoint, blocked: BlockedMatrix, pieces: Step, count: int, choice: str) -> Outputs:
     matrix, piece = blocked.whole(), np.concatenate(pieces.collect("piece", blocked.n_blocks))
     vectors, position = np.zeros((len(piece), count)), np.empty(len(piece), matrix.indices.dtype)
     n_fitted, reports = np.count_nonzero(piece >= 0), []
@@ -39,7 +38,7 @@ def _solve_pieces(
             continue
         position[members] = np.arange(len(members))
         part = matrix if len(members) == len(piece) else _restrict(matrix[members], position)
-        path, pairs = _solve(checkpoint, number, part, position[roots.read(0, "roots")[number]], count, choice)
+        path, pairs = _solve(checkpoint, number, part, count, choice)
         vectors[members] = pairs.vectors * np.sqrt(len(members) / n_fitted)  # Every piece gets the same spread.
         reports.append((path, pairs.values, pairs.residual, pairs.angle, pairs.steps))
     paths, values, residuals, angles, steps = zip(*reports, strict=True)
@@ -57,10 +56,8 @@ def _restrict(rows: Sparse, position: Array) -> Sparse:
     return sp.csr_array((rows.data, position[rows.indices], rows.indptr), shape=(rows.shape[0], rows.shape[0]))
 
 
-def _solve(
-    checkpoint: Checkpoint, piece: int, matrix: Sparse, root: int, count: int, choice: str
-) -> tuple[str, Eigenpairs]:
-    n = matrix.shape[0]
+def _solve(checkpoint: Checkpoint, piece: int, matrix: Sparse, count: int, choice: str) -> tuple[str, Eigenpairs]:
+    n, root = matrix.shape[0], _root(matrix)
     matrix[root, root] += 1  # Pinning one row makes the matrix regular.
     *first, last = solvers_for(matrix, root, choice).items()
 
@@ -74,6 +71,16 @@ def _solve(
         except ConvergenceError:
             continue
     return attempt(*last)
+
+
+def _root(matrix: Sparse) -> int:
+    """A row in the closed class, and well inside it: one where a long random walk is likely to be."""
+    walk, visits = abs(matrix), np.ones(matrix.shape[0])
+    totals = walk.sum(axis=1)
+    for _ in range(8):
+        visits = (visits / totals) @ walk
+    labels = connected_components(walk, connection="strong")[1]
+    return int(np.argmax(visits * (labels == np.bincount(labels).argmax())))
 
 
 def _normal_inverse(pinned: Solver, n: int, root: int) -> Operator:

@@ -14,8 +14,8 @@ def extend(job: Job, model: Model, fit: Checkpoint) -> Facts:
     n_blocks = model.cells.n_blocks
     outlines = job.map("outlines", n_blocks, _outline, model, keep=False)
     layout = job.once("layout", _layout, outlines, n_blocks, model["graph"]["n_pieces"], fit["unit"])
-    job.map("rows", n_blocks, _finish_block, model, layout)
-    return {}
+    lost = sum(job.map("rows", n_blocks, _finish_block, model, layout).collect("n_lost", n_blocks))
+    return {"notes": [f"{lost:,} rows have no edge to a fitted row. Their coordinates are NaN."] * bool(lost)}
 
 
 def laid_out(layout: Step, coordinates: Array, piece: Array) -> Array:
@@ -69,8 +69,9 @@ def _finish_block(model: Model, layout: Step, block: int) -> Outputs:
     coordinates, piece = model["fit"].step("rows").read_once(block, "coordinates"), model.graph.piece(block).copy()
     aside = np.flatnonzero(piece == ASIDE)
     if len(aside):
-        newcomers = model.newcomers(model.cells.points(block)[aside], model.cells.homes(block)[aside])
-        coordinates[aside], piece[aside] = model.extend(newcomers), newcomers.piece
+        coordinates[aside], piece[aside], _ = model.extend(
+            model.cells.points(block)[aside], model.cells.homes(block)[aside]
+        )
     coordinates = laid_out(layout, coordinates, np.maximum(piece, 0))
     coordinates[piece < 0] = np.nan
-    return {"coordinates": coordinates, "piece": np.maximum(piece, -1)}
+    return {"coordinates": coordinates, "piece": np.maximum(piece, -1), "n_lost": (piece == ASIDE).sum()}

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, Sparse, entry_rows, groups, keep_entries
+from mfpipe.arrays import Array, Sparse, as_entries, entry_rows, groups, keep_entries, nearest_entries
 from mfpipe.errors import InputError
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
+from mfpipe.kernels.nearest import Points
 from mfpipe.kernels.paths import merge_edges
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.components import Components, find_components
@@ -44,43 +45,50 @@ class Graph:
     def lists(self) -> BlockedMatrix:
         return BlockedMatrix(self.blocks, "lists", self.cells.starts)
 
-    @property
-    def search(self) -> Search:
-        """Finds the nearest fitted rows, as widely as the fit did."""
-        return Search(self.cells, Effort(**self.checkpoint["effort"]), self.blocks)
+    def nearest(self, points: Points, homes: Array, among: Step | None = None) -> Sparse:
+        """The nearest fitted rows to others, given in order of cell. The search is as wide as the fit's."""
+        cells, k = self.cells, self.checkpoint["k"]
+        if cells.metric != "precomputed":
+            search = Search(cells, Effort(**self.checkpoint["effort"]), among or self.blocks)
+            return search(points, homes, k).as_graph(cells.n_rows)
+        entries = as_entries(points.rows)
+        return nearest_entries(keep_entries(entries, self.blocks.gather("eligible", cells.starts, entries.indices)), k)
 
     def piece(self, block: int) -> Array:
         return self.blocks.read(block, "piece")
 
 
 @stage(version=1)
-def graph(job: Job, partition: Checkpoint, neighbors: Checkpoint, *, n_neighbors: int, disconnected: str) -> Facts:
-    cells, k = Cells(partition), neighbors["k"]
-    if cells.n_rows <= n_neighbors:
-        fix = f"Pass --n-neighbors {cells.n_rows - 1} or less." if cells.n_rows > 1 else "There is no shape to embed."
-        found = (
-            "are equal"
-            if cells.n_rows == 1
-            else f"hold only {cells.n_rows} distinct ones, too few for {n_neighbors} neighbours"
-        )
-        raise InputError(f"All {partition['n_members']:,} rows {found}. {fix}")
-    search = Search(cells, Effort(**neighbors["effort"]))
-    lists, marks = without_twins(job, neighbor_lists(neighbors, cells), search, k, neighbors["spacing"])
+def graph(job: Job, partition: Checkpoint, neighbors: Checkpoint, *, disconnected: str) -> Facts:
+    cells, k, asked = Cells(partition), neighbors["k"], neighbors["asked"]
+    _require_distinct(cells, asked or 1)
+    lists, marks = neighbor_lists(neighbors, cells), None
+    if neighbors["spacing"]:
+        lists, marks = without_twins(job, lists, Search(cells, Effort(**neighbors["effort"])), k, neighbors["spacing"])
 
     scales = job.map("scales", cells.n_blocks, _scales, lists, keep=False)
-    strays = job.map("strays", cells.n_blocks, _strays, lists, scales, marks, keep=False)
+    strays = job.map(
+        "strays", cells.n_blocks, _strays, lists, scales, marks, STRAY_RATIO if asked else np.inf, keep=False
+    )
     edges = BlockedMatrix(job.map("edges", cells.n_blocks, _edges, lists, strays, keep=False), "lists", cells.starts)
     components = find_components(job, "components", edges, "weak")
 
     sizes = components.sizes
-    n_groups = max(1, int(np.count_nonzero(sizes > k)))  # A smaller group has neighbours outside, so it is connected.
+    if not asked and 2 * sizes[sizes > max(k, 3)].sum() < cells.n_rows:
+        raise InputError(
+            "With this --radius, most rows have hardly any neighbours. Pass a larger one, or use --n-neighbors."
+        )
+    # A group of k rows or fewer has nearest neighbours outside it, so it is connected.
+    n_groups = max(1, int(np.count_nonzero(sizes > (k if asked else 0))))
     if n_groups > 1 and disconnected == "error":
         listed = ", ".join(f"{size:,}" for size in sizes[: min(n_groups, 5)]) + ", ..." * (n_groups > 5)
         raise InputError(
             f"The graph falls into {n_groups:,} pieces, of {listed} rows. "
             "Raise --n-neighbors, or pass --disconnected keep or largest."
         )
-    large = int(np.count_nonzero(sizes[:n_groups] >= min(LARGE_PIECE, sizes[0] / 10)))
+    large = int(np.count_nonzero(sizes > max(k, min(LARGE_PIECE, sizes[0] / 10)))) or 1
+    if cells.metric == "precomputed":  # Nothing says where an island lies, so it must stand alone.
+        large = max(1, int(np.count_nonzero(sizes > k)))
     n_pieces, n_dropped = (1, n_groups) if disconnected == "largest" else (large, 0)
     rows = job.map(
         "rows", cells.n_blocks, _assign, neighbor_lists(neighbors, cells), edges, components, n_pieces, n_dropped
@@ -155,19 +163,27 @@ def _both_ways(lists: BlockedMatrix, mail: Mail, block: int) -> Outputs:
     return {"lists": with_edges(lists.block(block), *incoming_edges(lists, mail, block))}
 
 
+def _require_distinct(cells: Cells, k: int) -> None:
+    n, total = cells.n_rows, cells.checkpoint["n_members"]
+    if n == 1:
+        raise InputError(f"All {total:,} rows are equal, so there is no shape to embed. Check the columns used.")
+    if n <= k:
+        raise InputError(f"Only {n} of the {total:,} rows are distinct. Pass --n-neighbors {n - 1} or less.")
+
+
 def _scales(lists: BlockedMatrix, block: int) -> Outputs:
     edges = lists.block(block)
     return {"scale": (edges.sum(axis=1) / np.maximum(np.diff(edges.indptr), 1)).astype(np.float32)}
 
 
-def _strays(lists: BlockedMatrix, scales: Step, marks: Step | None, block: int) -> Outputs:
+def _strays(lists: BlockedMatrix, scales: Step, marks: Step | None, ratio: float, block: int) -> Outputs:
     """A stray lies much farther from its neighbours than they do from theirs. Paths through it are short circuits."""
     edges, own = lists.block(block), scales.read(block, "scale")
     theirs, stray = scales.gather("scale", lists.starts, edges.indices), np.zeros(len(own), bool)
     for count, rows in groups(np.diff(edges.indptr)):
         if count >= 4:
             around = np.sort(theirs[edges.indptr[rows, None] + np.arange(count)])
-            stray[rows] = own[rows] > STRAY_RATIO * around[:, (count - 1) // 3]
+            stray[rows] = own[rows] / ratio > around[:, (count - 1) // 3]
     eligible = np.ones(len(own), bool) if marks is None else marks.read(block, "eligible")
     return {"eligible": eligible & ~stray, "n_strays": stray.sum(), "n_twins": (~eligible).sum()}
 

@@ -5,34 +5,57 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Sparse, entry_rows, from_counts, keep_entries, offsets
+from mfpipe.arrays import Array, entry_rows, from_counts, keep_entries, leading_entries, offsets
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
 from mfpipe.solvers.blocked import BlockedMatrix
+from mfpipe.stages.graph import both_ways
 from mfpipe.stages.neighbors import neighbor_lists
 from mfpipe.stages.partition import Cells
+from mfpipe.stages.radius import MOST_NEIGHBORS, too_wide
 from mfpipe.store import Checkpoint, Outputs, Step
 
 
 @stage(version=1)
-def knn(
-    job: Job, ingest: Checkpoint, prepare: Checkpoint, partition: Checkpoint, neighbors: Checkpoint, *, n_neighbors: int
-) -> Facts:
-    cells = Cells(partition)
-    few = job.map("members", cells.n_blocks, _first_few, cells, n_neighbors + 1, keep=False)
-    send = partial(_expand, cells, neighbor_lists(neighbors, cells), few, n_neighbors, ingest["block_rows"])
+def knn(job: Job, ingest: Checkpoint, prepare: Checkpoint, partition: Checkpoint, neighbors: Checkpoint) -> Facts:
+    cells, k = Cells(partition), neighbors["asked"] or MOST_NEIGHBORS + 1
+    few = job.map("members", cells.n_blocks, _first_few, cells, k + 1, keep=False)
+    send = partial(_expand, cells, neighbor_lists(neighbors, cells), few, k, ingest["block_rows"])
     mail = shuffle(job, "route", cells.n_blocks, ingest["n_blocks"], send)
-    job.map("rows", ingest["n_blocks"], _collect, ingest, mail, prepare["unit"])
+    rows = job.map("rows", ingest["n_blocks"], _collect, ingest, mail, prepare["unit"])
+    if not neighbors["asked"] and max(rows.collect("most", ingest["n_blocks"])) > MOST_NEIGHBORS:
+        raise too_wide("Identical rows count among them. ")
     return {}
 
 
-def _leading(rows: Sparse, count: int) -> Sparse:
-    """The first entries of each row."""
-    return keep_entries(rows, np.arange(rows.nnz) - rows.indptr[entry_rows(rows)] < count)
+@stage(version=1)
+def connectivities(job: Job, ingest: Checkpoint, knn: Checkpoint) -> Facts:
+    """Symmetric weights in (0, 1] on the same edges, as scanpy's clustering and layouts want them."""
+    starts = np.minimum(np.arange(ingest["n_blocks"] + 1) * ingest["block_rows"], ingest["n_rows"])
+    excess = job.map("excess", ingest["n_blocks"], _excess, knn.step("rows"), keep=False)
+    least = both_ways(job, "least", BlockedMatrix(excess, "lists", starts), keep=False)
+    job.map("rows", ingest["n_blocks"], _decay, least)
+    return {}
+
+
+def _excess(distances: Step, block: int) -> Outputs:
+    """How far each neighbour lies beyond the nearest, in units of half the row's mean."""
+    lists = distances.read_once(block, "lists")
+    rows = entry_rows(lists)
+    beyond = lists.data - lists.data[lists.indptr[rows]]
+    means = np.bincount(rows, beyond, lists.shape[0])[rows] / np.diff(lists.indptr)[rows]
+    lists.data = (2 * beyond / np.where(means > 0, means, 1)).astype(np.float32)
+    return {"lists": lists}
+
+
+def _decay(least: BlockedMatrix, block: int) -> Outputs:
+    lists = least.block(block).copy()
+    lists.data = np.exp(-lists.data)
+    return {"lists": lists}
 
 
 def _first_few(cells: Cells, count: int, block: int) -> Outputs:
-    return {"members": _leading(cells.members(block), count)}
+    return {"members": leading_entries(cells.members(block), count)}
 
 
 def _expand(
@@ -46,9 +69,9 @@ def _expand(
     counts = np.diff(theirs.indptr)
     bounds = offsets(counts)[edges.indptr + np.arange(n + 1)]
     distances = np.repeat(np.insert(edges.data, firsts, 0), counts)
-    shared = _leading(from_counts(distances, theirs.indices, np.diff(bounds), members.shape[1]), k + 1)
+    shared = leading_entries(from_counts(distances, theirs.indices, np.diff(bounds), members.shape[1]), k + 1)
     own = shared[entry_rows(members)]
-    own = _leading(keep_entries(own, own.indices != members.indices[entry_rows(own)]), k)
+    own = leading_entries(keep_entries(own, own.indices != members.indices[entry_rows(own)]), k)
     return members.indices // block_rows, {"lists": own, "number": members.indices}
 
 
@@ -59,4 +82,4 @@ def _collect(ingest: Checkpoint, mail: Mail, unit: float, block: int) -> Outputs
     order[columns["number"] - start] = np.arange(lists.shape[0])
     lists = sp.vstack([lists, from_counts(lists.data[:0], lists.indices[:0], [0], lists.shape[1])], format="csr")[order]
     lists.data = lists.data.astype(np.float64) * unit
-    return {"lists": lists, "n_entries": lists.nnz}
+    return {"lists": lists, "most": np.diff(lists.indptr).max()}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, Sparse, entry_rows, keep_entries
+from mfpipe.arrays import Array, Sparse, as_run, entry_rows, keep_entries
 from mfpipe.kernels.nearest import Points
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.partition import Cells
@@ -42,16 +42,20 @@ class Model:
     def fitted(self, ids: Array) -> Array:
         return self["fit"].step("rows").gather("coordinates", self.cells.starts, ids)
 
-    def newcomers(self, points: Points, homes: Array) -> Newcomers:
-        """Find the neighbours of rows, given in order of cell. A row joins the piece of its nearest."""
-        found = self.graph.search(points, homes, self["graph"]["k"]).as_graph(self.cells.n_rows)
-        pieces = self.graph.blocks.gather("piece", self.cells.starts, found.indices)
-        piece = pieces[found.indptr[:-1]]
-        return Newcomers(points, keep_entries(found, pieces == piece[entry_rows(found)]), piece)
+    def extend(self, points: Points, homes: Array) -> tuple[Array, Array, Sparse]:
+        """Place rows, given in order of cell, by the method's own extension: their coordinates, pieces and neighbours.
 
-    def extend(self, newcomers: Newcomers) -> Array:
-        """Coordinates by the method's own extension. A row equal to a fitted one gets exactly that one's."""
-        placed, firsts = self.place(self, newcomers), newcomers.neighbors.indptr[:-1]
-        equal = np.flatnonzero(newcomers.neighbors.data[firsts] == 0)
-        placed[equal] = self.fitted(newcomers.neighbors.indices[firsts[equal]])
-        return placed
+        A row joins the piece of its nearest fitted row, and takes that row's coordinates if it equals it. A row with no
+        neighbour, which only a precomputed graph can have, gets NaN and piece -1.
+        """
+        found = self.graph.nearest(points, homes)
+        linked = np.flatnonzero(np.diff(found.indptr))
+        pieces = self.graph.blocks.gather("piece", self.cells.starts, found.indices)
+        piece, placed = np.full(len(homes), -1, np.int32), np.full((len(homes), self["fit"]["n_components"]), np.nan)
+        if len(linked):
+            piece[linked] = pieces[found.indptr[linked]]
+            within = keep_entries(found, pieces == piece[entry_rows(found)])[linked]
+            placed[linked] = self.place(self, Newcomers(points[as_run(linked)], within, piece[linked]))
+            equal = linked[found.data[found.indptr[linked]] == 0]
+            placed[equal] = self.fitted(found.indices[found.indptr[equal]])
+        return placed, piece, found

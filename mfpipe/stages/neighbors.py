@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from mfpipe.arrays import Array, stack, tiles
+from mfpipe.arrays import Array, tiles
 from mfpipe.errors import InputError
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.distances import pair_distances, squared_distances
@@ -28,6 +28,7 @@ def neighbor_lists(neighbors: Checkpoint, cells: Cells) -> BlockedMatrix:
 
 @stage(version=1)
 def neighbors(job: Job, partition: Checkpoint, *, n_neighbors: int, recall: float, seed: int) -> Facts:
+    """`asked` is the k that the user asked for, and `k` what the distinct rows allow."""
     cells = Cells(partition)
     if n_neighbors >= partition["n_members"]:
         n = partition["n_members"]
@@ -53,6 +54,7 @@ def neighbors(job: Job, partition: Checkpoint, *, n_neighbors: int, recall: floa
     return {
         "step": f"search-{attempt}",
         "k": k,
+        "asked": n_neighbors,
         "effort": dataclasses.asdict(effort),
         "spacing": float(np.quantile(np.concatenate(found.collect("spacing", cells.n_blocks)), 0.75)),
         "summary": {"recall": float(hits.mean()), "exact": effort == EXACT},
@@ -62,7 +64,7 @@ def neighbors(job: Job, partition: Checkpoint, *, n_neighbors: int, recall: floa
 def _search_block(search: Search, k: int, block: int) -> Outputs:
     points = search.cells.points(block)
     lists = search(points, search.cells.homes(block), k).as_graph(search.cells.n_rows)
-    return {"lists": lists, "spacing": _spacing(points, search.cells.checkpoint["manhattan"])}
+    return {"lists": lists, "spacing": _spacing(points, search.cells.metric == "manhattan")}
 
 
 def _spacing(points: Points, manhattan: bool) -> list[float]:
@@ -80,27 +82,14 @@ def _holds(hits: Array, recall: float, errors: float = 2) -> bool:
     return bool(hits.mean() - errors * hits.std() / math.sqrt(len(hits)) >= recall)
 
 
-def _queries(cells: Cells, ids: Array) -> tuple[Points, Array]:
-    """Stored rows, by ascending id, as queries with their home cells."""
-    blocks = np.searchsorted(cells.starts, ids, side="right") - 1
-    homes = np.concatenate(
-        [cells.homes(block)[ids[blocks == block] - cells.starts[block]] for block in np.unique(blocks)]
-    )
-    rows, projected = cells.gather(ids), cells.layout.read(0, "axes") is not None
-    return Points(rows, cells.blocks.gather("sketch", cells.starts, ids) if projected else rows, ids), homes
-
-
 def _truth(cells: Cells, k: int, n_queries: int, n_parts: int, seed: int, part: int) -> Outputs:
     """Exact neighbours of a part of the sample, and how deep each query would have had to probe for them."""
     strata = np.array_split(np.arange(n_queries), n_parts)[part]
     ids = np.unique(((strata + scramble(strata, seed) / 2**64) * cells.n_rows / n_queries).astype(np.int64))
-    queries, homes = _queries(cells, ids)
+    queries, homes = cells.queries(ids)
     lists = Search(cells, EXACT)(queries, homes, k)
     found, position = np.unique(lists.ids, return_inverse=True)
-    blocks = np.searchsorted(cells.starts, found, side="right") - 1
-    their_cells = stack(
-        [cells.homes(block)[found[blocks == block] - cells.starts[block]] for block in np.unique(blocks)]
-    )
+    their_cells = cells.homes_of(found)
     needed, cheap = np.empty(lists.ids.shape), np.empty(len(ids))
     for tile in tiles(len(ids), 32):
         depths = _wall_depths(cells, lists, homes, tile)
@@ -125,7 +114,7 @@ def _tune(job: Job, cells: Cells, truth: Step, n_parts: int, k: int, recall: flo
         np.concatenate([part[::2] for part in truth.collect(name, n_parts)]) for name in ("needed", "cheap")
     )
     probe = max(np.quantile(needed, 1 - 0.55 * (1 - recall)), min(1, np.median(cheap)), 0.01)
-    sketched = cells.layout.read(0, "axes") is not None or cells.checkpoint["manhattan"]
+    sketched = cells.layout.read(0, "axes") is not None or cells.metric == "manhattan"
     effort = Effort(float(probe), 1.1 if sketched else None)
     for trial in itertools.count():
         tried = job.map(f"trial-{trial}", n_parts, _trial, Search(cells, effort), truth, k, keep=False)
@@ -136,7 +125,7 @@ def _tune(job: Job, cells: Cells, truth: Step, n_parts: int, k: int, recall: flo
 
 
 def _trial(search: Search, truth: Step, k: int, part: int) -> Outputs:
-    lists = search(*_queries(search.cells, truth.read(part, "ids")[::2]), k)
+    lists = search(*search.cells.queries(truth.read(part, "ids")[::2]), k)
     return {"hits": _hits(lists.distances.astype(np.float32), truth.read(part, "farthest")[::2])}
 
 

@@ -36,6 +36,10 @@ class Cells:
         return int(self.starts[-1])
 
     @property
+    def metric(self) -> str:
+        return str(self.checkpoint["metric"])
+
+    @property
     def n_blocks(self) -> int:
         return len(self.starts) - 1
 
@@ -83,8 +87,22 @@ class Cells:
     def gather(self, ids: Array) -> Rows:
         return self.blocks.gather("rows", self.starts, ids)
 
+    def homes_of(self, ids: Array) -> Array:
+        """The cells of some rows, by ascending id."""
+        owners = groups(np.searchsorted(self.starts, ids, side="right") - 1)
+        return np.concatenate([self.homes(block)[ids[at] - self.starts[block]] for block, at in owners])
+
+    def queries(self, ids: Array) -> tuple[Points, Array]:
+        """Stored rows, by ascending id, with their cells."""
+        rows, projected = self.gather(ids), self.layout.read(0, "axes") is not None
+        return Points(rows, self.blocks.gather("sketch", self.starts, ids) if projected else rows, ids), self.homes_of(
+            ids
+        )
+
     def locate(self, rows: Rows) -> tuple[Points, Array]:
         """Sketch some prepared rows, and find their cells."""
+        if self.layout.read(0, "centroids") is None:  # A precomputed graph.
+            return Points(rows, rows, np.full(rows.shape[0], -1)), np.zeros(rows.shape[0], np.int64)
         axes, districts = self.layout.read(0, "axes"), self.layout.read(0, "districts")
         sketch = rows if axes is None else Projection(self.layout.read(0, "centre"), axes)(rows)
         index = cache.blocks.get(
@@ -111,7 +129,7 @@ def partition(
     job.once("index", _index, cells, n_blocks)
     return {
         "n_members": n,
-        "manhattan": prepare["metric"] == "manhattan",
+        "metric": prepare["metric"],
         "summary": {"n_distinct": cells.n_rows},
     }
 

@@ -2,33 +2,47 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 
 from mfpipe.arrays import Rows, dense, entry_rows
+from mfpipe.errors import InputError
 from mfpipe.execution import Facts, Job, stage
+from mfpipe.io.table import Table
 from mfpipe.kernels.distances import squared_norms
+from mfpipe.stages.ingest import Input
+from mfpipe.stages.principal import fit_principal_axes, projection
 from mfpipe.store import Checkpoint
 
 
 @stage(version=1)
-def prepare(job: Job, ingest: Checkpoint, *, metric: str) -> Facts:
+def prepare(job: Job, table: Table, ingest: Checkpoint, *, metric: str, pca: int | None) -> Facts:
     """Rows keep their own origin and precision, so that no difference between them is rounded away.
 
     Only extreme units are rescaled, and by a power of two, which is exact.
     """
     exponent = math.frexp(ingest["typical"])[1]
     scale = 1.0 if -8 <= exponent <= 16 else math.ldexp(1.0, -max(exponent, -1000))
-    sparse = ingest["sparse"] and metric != "correlation"
-    return {
+    sparse = ingest["sparse"] and metric != "correlation" and not pca
+    facts = {
         "metric": metric,
+        "pca": pca,
         "scale": scale,
         "unit": 1.0 if metric in ("cosine", "correlation") else 1 / scale,
         "dtype": ingest["dtype"],
         "sparse": sparse,
-        "row_width": ingest["row_width"] if sparse else ingest["n_columns"],
+        "row_width": ingest["row_width"] if sparse else pca or ingest["n_columns"],
     }
+    if pca:
+        if pca > ingest["n_columns"]:
+            raise InputError(f"--pca {pca} is more than the {ingest['n_columns']:,} columns of {table.name}. Lower it.")
+        read = partial(_scaled_block, Input(table, ingest), scale)
+        principal = fit_principal_axes(job, read, ingest["n_blocks"], ingest["n_columns"], pca)
+        kept = principal.read(0, "variances").sum() / max(principal.read(0, "total"), 1e-300)
+        facts["summary"] = {"pca_variance_kept": float(kept)}
+    return facts
 
 
 @dataclass(frozen=True)
@@ -39,8 +53,11 @@ class Preparation:
 
     def __call__(self, rows: Rows) -> Rows:
         facts = self.checkpoint
-        if facts["scale"] != 1:
-            rows = rows.astype(np.float64) * facts["scale"]
+        rows = _scaled(rows, facts["scale"])
+        if facts["metric"] == "precomputed":
+            return rows
+        if facts["pca"]:
+            rows = projection(facts.step("principal"))(rows.astype(facts["dtype"], copy=False))
         rows = sp.csr_array(rows, copy=True) if facts["sparse"] else dense(rows)
         if facts["metric"] == "correlation":
             rows = rows - rows.mean(axis=1, keepdims=True, dtype=np.float64)
@@ -50,6 +67,14 @@ class Preparation:
         if not isinstance(rows, np.ndarray):
             rows.eliminate_zeros()
         return rows
+
+
+def _scaled(rows: Rows, scale: float) -> Rows:
+    return rows if scale == 1 else rows.astype(np.float64) * scale
+
+
+def _scaled_block(source: Input, scale: float, block: int) -> tuple[Rows, None]:
+    return _scaled(source.read(block)[1], scale), None
 
 
 def _unit_length(rows: Rows) -> Rows:

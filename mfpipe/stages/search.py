@@ -40,10 +40,11 @@ class Search:
     cells: Cells
     effort: Effort
     among: Step | None = None  # A step whose `eligible` output says which rows may be neighbours.
+    radius: float = math.inf
 
     def __call__(self, queries: Points, homes: Array, k: int) -> NearestLists:
         """The k nearest rows to each query, other than itself. `homes`, the queries' cells, must be ascending."""
-        lists = NearestLists(queries, k, self.effort.widen or math.inf, self.cells.checkpoint["manhattan"])
+        lists = NearestLists(queries, k, self.effort.widen or math.inf, self.cells.metric == "manhattan", self.radius)
         if not len(homes):
             return lists
         centroids, first_cells = self.cells.centroids, self.cells.first_cells

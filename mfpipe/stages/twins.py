@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from mfpipe.arrays import entry_rows, keep_entries, stack
+from mfpipe.arrays import entry_rows, keep_entries, replace_rows
 from mfpipe.execution import Job
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.stages.search import Search
@@ -55,6 +55,4 @@ def _search_again(lists: BlockedMatrix, search: Search, marks: Step, k: int, blo
     edges = keep_entries(edges, eligible[entry_rows(edges)])
     crowded = np.unique(entry_rows(edges)[~marks.gather("eligible", lists.starts, edges.indices)])
     fresh = search(search.cells.points(block)[crowded], search.cells.homes(block)[crowded], k).as_graph(lists.n_rows)
-    order = np.arange(edges.shape[0])
-    order[crowded] = edges.shape[0] + np.arange(len(crowded))
-    return {"lists": stack([edges, fresh])[order]}
+    return {"lists": replace_rows(edges, crowded, fresh)}

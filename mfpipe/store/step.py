@@ -56,6 +56,10 @@ class Step:
         """An array that will not be wanted again, and so is not cached."""
         return self._decode(self.receipt(block), name, None)
 
+    def shape(self, block: int, name: str) -> list[int]:
+        """Of an array, or of the stored values of sparse rows, without reading it."""
+        return list(self.receipt(block)["arrays"][name][0]["shape"])
+
     def collect(self, name: str, n_blocks: int) -> list[Any]:
         """One output of every block."""
         return [self.read(block, name) for block in range(n_blocks)]

@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 import mfpipe
-from mfpipe.pipeline.fit import stages_of
+from mfpipe.pipeline.recipes import stages_of
 from mfpipe.settings import Settings
 from tests.helpers import embed, statuses
 
@@ -34,7 +34,7 @@ fit("roll.npy", Store.at("store"), Settings(method=sys.argv[1], block_rows=400),
 """
 
 STAGES = {stage.name: method for method in ("lle", "isomap") for stage in stages_of(Settings(method=method))}
-del STAGES["prepare"]  # It has no blocks.
+STAGES["ingest"] = STAGES.pop("prepare")  # Without --pca, that stage has no blocks.
 
 
 def receipts():

@@ -1,0 +1,186 @@
+"""The output formats. Each is written a block at a time."""
+
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from mfpipe.arrays import Array, Sparse
+
+OUR_MARK = {"written_by": "mfpipe"}
+
+
+@dataclass(frozen=True)
+class Edges:
+    """A square sparse matrix, by blocks of rows."""
+
+    n_rows: int
+    n_entries: int
+    blocks: Callable[[], Iterable[Sparse]]
+
+    def arrays(self) -> dict[str, tuple[int, Any, Iterable[Array]]]:
+        """The length, type and parts of each array of its CSR form."""
+        index = np.int32 if max(self.n_rows, self.n_entries) < 2**31 else np.int64
+        return {
+            "data": (self.n_entries, np.float64, (block.data for block in self.blocks())),
+            "indices": (self.n_entries, index, (block.indices for block in self.blocks())),
+            "indptr": (self.n_rows + 1, index, self._row_ends()),
+        }
+
+    def _row_ends(self) -> Iterator[Array]:
+        ends = np.zeros(1, np.int64)
+        yield ends
+        for block in self.blocks():
+            yield (ends := ends[-1] + block.indptr[1:])
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Rows to write. Each callable gives one block of them, in order."""
+
+    name: str
+    n_rows: int
+    n_blocks: int
+    columns: list[str]
+    values: Callable[[int], Array]
+    id_column: str | None = None
+    ids: Callable[[int], Array] | None = None
+    extras: dict[str, Callable[[int], Array]] = field(default_factory=dict)  # Further columns, for formats with names.
+    graphs: dict[str, Edges] = field(default_factory=dict)
+    search: dict[str, Any] = field(default_factory=dict)  # How the graphs were made.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, len(self.columns)
+
+    def parts(self, column: Callable[[int], Array]) -> Iterator[Array]:
+        return map(column, range(self.n_blocks))
+
+
+def write_npz(path: Path, edges: Edges) -> None:
+    """As `scipy.sparse.load_npz` reads it."""
+    members: dict[str, Any] = {name: ((length,), *rest) for name, (length, *rest) in edges.arrays().items()}
+    members |= {"format": ((), "S3", [np.array(b"csr")]), "shape": ((2,), np.int64, [np.full(2, edges.n_rows)])}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, member in members.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                _stream_npy(file, *member)
+
+
+def _stream_npy(file: IO[bytes], shape: tuple[int, ...], dtype: Any, parts: Iterable[Array]) -> None:
+    np.lib.format.write_array_header_1_0(file, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape})
+    for part in parts:
+        file.write(part.astype(dtype, copy=False).tobytes())
+
+
+def _fill(array: Any, parts: Iterable[Array]) -> None:
+    start = 0
+    for part in parts:
+        array[start : start + len(part)] = part
+        start += len(part)
+
+
+def _write_npy(path: Path, sheet: Sheet) -> None:
+    with path.open("wb") as file:
+        _stream_npy(file, sheet.shape, np.float64, sheet.parts(sheet.values))
+
+
+def _write_zarr(path: Path, sheet: Sheet) -> None:
+    import zarr
+
+    chunks = len(sheet.values(0)), sheet.shape[1]
+    array = zarr.create_array(path, shape=sheet.shape, chunks=chunks, dtype="f8", attributes=dict(OUR_MARK))
+    _fill(array, sheet.parts(sheet.values))
+
+
+def _tables(sheet: Sheet, text: Callable[[str], str] = str) -> Iterator[Any]:
+    import pyarrow as pa
+
+    names = [sheet.id_column or "id"] * bool(sheet.ids) + [*sheet.columns, *sheet.extras]
+    for block in range(sheet.n_blocks):
+        columns: list[Any] = [*sheet.values(block).T, *(extra(block) for extra in sheet.extras.values())]
+        if sheet.ids:
+            ids = sheet.ids(block)
+            columns.insert(0, pa.array(map(text, ids), pa.string()) if ids.dtype.kind == "T" else ids)
+        yield pa.table(columns, names=[text(name) for name in names])
+
+
+def _write_tables(open_writer: Callable[[Any], Any], tables: Iterator[Any]) -> None:
+    first = next(tables)
+    with open_writer(first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def _write_parquet(path: Path, sheet: Sheet) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    _write_tables(lambda schema: ParquetWriter(path, schema, use_dictionary=False), _tables(sheet))
+
+
+def _write_csv(path: Path, sheet: Sheet) -> None:
+    from pyarrow.csv import CSVWriter
+
+    def inert(text: str) -> str:
+        """A spreadsheet would run a cell that starts like a formula, even in quotes."""
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+
+    _write_tables(lambda schema: CSVWriter(path, schema), _tables(sheet, inert))
+
+
+def _write_h5ad(path: Path, sheet: Sheet) -> None:
+    """AnnData's on-disk format, with no X: the coordinates are in obsm, and the graph is where scanpy looks for it."""
+    import h5py
+
+    def tag(element: Any, encoding: str, version: str, **attributes: Any) -> Any:
+        element.attrs.update({"encoding-type": encoding, "encoding-version": version} | attributes)
+        return element
+
+    def frame(name: str, n_rows: int, index: Iterable[Array], columns: dict[str, Callable[[int], Array]]) -> None:
+        order = np.array(list(columns), h5py.string_dtype())
+        group = tag(file.create_group(name), "dataframe", "0.2.0", **{"_index": "_index", "column-order": order})
+        names = tag(group.create_dataset("_index", n_rows, h5py.string_dtype()), "string-array", "0.2.0")
+        _fill(names, (part.astype("T").astype(object) for part in index))
+        for key, column in columns.items():
+            _fill(tag(group.create_dataset(key, n_rows, column(0).dtype), "array", "0.2.0"), sheet.parts(column))
+
+    def nest(parent: Any, name: str, values: dict[str, Any]) -> Any:
+        group = tag(parent.create_group(name), "dict", "0.1.0")
+        for key, value in values.items():
+            if isinstance(value, dict):
+                nest(group, key, value)
+            else:
+                tag(
+                    group.create_dataset(key, data=value),
+                    "string" if isinstance(value, str) else "numeric-scalar",
+                    "0.2.0",
+                )
+        return group
+
+    with h5py.File(path, "w") as file:
+        tag(file, "anndata", "0.1.0")
+        numbers = (np.arange(start, min(start + 2**16, sheet.n_rows)) for start in range(0, sheet.n_rows, 2**16))
+        frame("obs", sheet.n_rows, sheet.parts(sheet.ids) if sheet.ids else numbers, sheet.extras)
+        frame("var", 0, [], {})
+        values = nest(file, "obsm", {}).create_dataset(f"X_{sheet.name}", sheet.shape, np.float64)
+        _fill(tag(values, "array", "0.2.0"), sheet.parts(sheet.values))
+        pairwise = nest(file, "obsp", {})
+        for name, edges in sheet.graphs.items():
+            group = tag(pairwise.create_group(name), "csr_matrix", "0.1.0", shape=(edges.n_rows, edges.n_rows))
+            for key, (length, dtype, parts) in edges.arrays().items():
+                _fill(group.create_dataset(key, length, dtype), parts)
+        keys = {f"{name}_key": name for name in sheet.graphs}
+        nest(file, "uns", {"neighbors": keys | {"params": sheet.search}} if keys else {})
+
+
+WRITERS: dict[str, Callable[[Path, Sheet], None]] = {
+    ".npy": _write_npy,
+    ".zarr": _write_zarr,
+    ".parquet": _write_parquet,
+    ".csv": _write_csv,
+    ".h5ad": _write_h5ad,
+}

@@ -1,0 +1,83 @@
+"""From a stored result to a file."""
+
+import dataclasses
+from functools import partial
+
+from mfpipe.execution import Monitor
+from mfpipe.io.outputs import check_output, staged, suffix_of
+from mfpipe.io.writers import WRITERS, Edges, Sheet
+from mfpipe.pipeline.fitted import Fitted
+from mfpipe.pipeline.runner import Runner, running
+from mfpipe.settings import Resources
+from mfpipe.stages.knn import connectivities, knn
+from mfpipe.store import Checkpoint, Step
+
+
+def export(fitted: Fitted, output: str, resources: Resources, monitor: Monitor) -> None:
+    """Only the graph of a .h5ad file takes any computing, and so the store's lease."""
+    check_output(output, WRITERS, [fitted.pointer["source"]["address"], fitted.store.url])
+    if not _wants_graph(fitted, output):
+        write_sheet(output, sheet_of(fitted))
+        return
+    with running(fitted.store, resources, monitor) as runner:
+        runner.repairing(partial(write_result, runner, fitted, output))
+
+
+def write_result(runner: Runner, fitted: Fitted, output: str) -> None:
+    sheet = sheet_of(fitted)
+    if _wants_graph(fitted, output):
+        runner.adopt(fitted.pointer["checkpoints"])
+        ingest, settings = runner.checkpoints["ingest"], fitted.pointer["settings"]
+        graphs = {
+            "distances": edges_of(ingest, runner.run(knn)),
+            "connectivities": edges_of(ingest, runner.run(connectivities)),
+        }
+        # scanpy counts the row itself among its neighbours.
+        k = runner.checkpoints["neighbors"]["k"] + 1
+        search = {
+            "n_neighbors": k,
+            "metric": settings["metric"],
+            "method": "umap",
+        }
+        sheet = dataclasses.replace(sheet, graphs=graphs, search=search)
+    write_sheet(output, sheet)
+
+
+def write_sheet(output: str, sheet: Sheet) -> None:
+    with staged(output) as path:
+        WRITERS[suffix_of(output)](path, sheet)
+
+
+def sheet_of(fitted: Fitted) -> Sheet:
+    name, n_components = fitted.summary["name"], fitted.summary["n_components"]
+    extras = ["piece"] * (fitted.summary.get("n_pieces", 1) > 1)
+    return rows_sheet(name, axis_names(name, n_components), fitted.model["ingest"], fitted.blocks, "embedding", extras)
+
+
+def axis_names(name: str, n_components: int) -> list[str]:
+    return [f"{name}_{axis + 1}" for axis in range(n_components)]
+
+
+def rows_sheet(name: str, columns: list[str], ingest: Checkpoint, step: Step, values: str, extras: list[str]) -> Sheet:
+    """A step's outputs for the rows of an input, beside that input's ids."""
+    ids = ingest.step("blocks")
+    return Sheet(
+        name,
+        ingest["n_rows"],
+        ingest["n_blocks"],
+        columns,
+        partial(step.read_once, name=values),
+        id_column=ingest.manifest["facts"].get("id_column"),
+        ids=None if ids.read(0, "ids") is None else partial(ids.read_once, name="ids"),
+        extras={extra: partial(step.read_once, name=extra) for extra in extras},
+    )
+
+
+def edges_of(ingest: Checkpoint, graph: Checkpoint) -> Edges:
+    step, blocks = graph.step("rows"), range(ingest["n_blocks"])
+    n_entries = sum(step.shape(block, "lists")[0] for block in blocks)
+    return Edges(ingest["n_rows"], n_entries, lambda: (step.read_once(block, "lists") for block in blocks))
+
+
+def _wants_graph(fitted: Fitted, output: str) -> bool:
+    return suffix_of(output) == ".h5ad" and "neighbors" in fitted.pointer["checkpoints"]

@@ -1,0 +1,44 @@
+"""Which stages a job runs after `ingest`, given its settings."""
+
+from collections.abc import Sequence
+
+from mfpipe.errors import InputError
+from mfpipe.execution import Stage
+from mfpipe.methods import find_method
+from mfpipe.settings import Reading, Searching, Settings, flag
+from mfpipe.stages.extend import extend
+from mfpipe.stages.knn import knn
+from mfpipe.stages.neighbors import neighbors
+from mfpipe.stages.partition import partition
+from mfpipe.stages.precomputed import given_neighbors, given_rows
+from mfpipe.stages.prepare import prepare
+from mfpipe.stages.radius import within_radius
+from mfpipe.stages.result import result
+
+ALWAYS_USED = {"method", "name", "replace", "seed", *Reading.model_fields}
+
+
+def stages_of(settings: Settings) -> list[Stage]:
+    method = find_method(settings.method)
+    if method.needs_rows and settings.metric == "precomputed":
+        raise InputError(f"--method {settings.method} needs the rows themselves, not --metric precomputed. Try isomap.")
+    return _suited([prepare, partition, *method.stages, extend, result], settings, f"--method {settings.method}")
+
+
+def graph_stages(settings: Searching) -> list[Stage]:
+    return _suited([prepare, partition, neighbors, knn], settings, "the graph")
+
+
+def _suited(stages: Sequence[Stage], settings: Searching, job: str) -> list[Stage]:
+    """Swap in the stages for this kind of graph, and refuse an option that none of them uses."""
+    swaps = {}
+    if settings.metric == "precomputed":
+        swaps, job = {partition: given_rows, neighbors: given_neighbors}, f"{job} with --metric precomputed"
+    elif settings.radius and neighbors in stages:
+        swaps, job = {neighbors: within_radius}, f"{job} with --radius"
+    suited = [swaps.get(stage, stage) for stage in stages]
+    for option in sorted(
+        settings.model_fields_set - ALWAYS_USED - {name for stage in suited for name in stage.options}
+    ):
+        raise InputError(f"{flag(option)} has no effect on {job}. Leave it out.")
+    return suited

@@ -1,0 +1,92 @@
+"""Principal components of rows that are read a block at a time. Sparse rows stay sparse."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from mfpipe.arrays import Array, Rows, dense, tiles
+from mfpipe.execution import Job
+from mfpipe.kernels.moments import Moments
+from mfpipe.kernels.projection import Projection
+from mfpipe.solvers.lanczos import Accuracy, largest_eigenpairs
+from mfpipe.store import Outputs, Step
+
+# Gives a block's rows, and how many input rows each stands for (None for one each).
+Read: TypeAlias = Callable[[int], tuple[Rows, Array | None]]
+
+NARROW = 2048  # Up to this many columns, one pass builds the whole covariance.
+MOST_TASKS = 32  # In a pass. Each stores a matrix of its own.
+
+# The last axes usually lie among many of nearly equal variance, where no mixture is better than another.
+ACCURACY = Accuracy(angle=3e-3, tie=1, floor=1e-6)
+
+
+def fit_principal_axes(job: Job, read: Read, n_blocks: int, n_columns: int, count: int) -> Step:
+    """A step with the `centre`, the `axes` and their `variances`, and the `total` variance."""
+    n_tasks, narrow = min(n_blocks, MOST_TASKS), n_columns <= max(NARROW, 15 * count + 1)
+    sums = job.map("moments", n_tasks, _moments, read, n_blocks, n_tasks, narrow, keep=False)
+    total = job.once("total", _add_up, sums, n_tasks, keep=False)
+    if narrow:
+        return job.once("principal", _from_covariance, total, count)
+    given, state = job.checkpoint.step("given"), job.checkpoint.step("state")
+
+    def scatter_times(block: Array) -> Array:
+        number = len(state.finished())
+        given.write(number, {"block": block})
+        parts = job.map(f"pass-{number}", n_tasks, _product, read, n_blocks, n_tasks, total, given, number, keep=False)
+        return sum((parts.read_once(task, "product") for task in range(n_tasks)), np.zeros_like(block))
+
+    pairs = largest_eigenpairs(scatter_times, np.zeros(n_columns), count, state, ACCURACY)
+    return job.once("principal", _outputs, total, pairs.values[:count], pairs.vectors)
+
+
+def projection(principal: Step) -> Projection:
+    return Projection(principal.read(0, "centre"), principal.read(0, "axes"))
+
+
+def _moments(read: Read, n_blocks: int, n_tasks: int, narrow: bool, task: int) -> Outputs:
+    total = None
+    for rows, weights in map(read, range(task, n_blocks, n_tasks)):
+        size = 2**20 // rows.shape[1] if narrow or isinstance(rows, np.ndarray) else rows.shape[0]
+        for tile in tiles(rows.shape[0], size):
+            part = Moments.of(
+                dense(rows[tile]) if narrow else rows[tile], not narrow, None if weights is None else weights[tile]
+            )
+            total = total + part if total else part
+    return {"count": float(total.count), "mean": total.mean, "scatter": total.scatter} if total else {}
+
+
+def _add_up(sums: Step, n_tasks: int) -> Outputs:
+    tasks = (task for task in range(n_tasks) if sums.read(task, "count"))
+    parts = (
+        Moments(sums.read(task, "count"), sums.read(task, "mean"), sums.read_once(task, "scatter")) for task in tasks
+    )
+    total = sum(parts, next(parts))
+    return {"count": total.count, "mean": total.mean, "scatter": total.scatter}
+
+
+def _from_covariance(total: Step, count: int) -> Outputs:
+    values, vectors = np.linalg.eigh(total.read(0, "scatter"))
+    return _outputs(total, values[: -count - 1 : -1], vectors[:, : -count - 1 : -1])
+
+
+def _product(read: Read, n_blocks: int, n_tasks: int, total: Step, given: Step, number: int, task: int) -> Outputs:
+    """This task's share of the scatter matrix times a block of vectors."""
+    block, mean = given.read(number, "block"), total.read(0, "mean")
+    product = np.zeros_like(block)
+    for rows, weights in map(read, range(task, n_blocks, n_tasks)):
+        scores = (rows @ block - mean @ block) * (1 if weights is None else weights[:, None])
+        product += rows.T @ scores - np.outer(mean, scores.sum(axis=0))
+    return {"product": product}
+
+
+def _outputs(total: Step, values: Array, vectors: Array) -> Outputs:
+    scatter, freedom = total.read(0, "scatter"), max(total.read(0, "count") - 1, 1)
+    signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(len(values))])
+    return {
+        "centre": total.read(0, "mean"),
+        "axes": (vectors * signs).T,
+        "variances": np.maximum(values, 0) / freedom,
+        "total": float((np.trace(scatter) if scatter.ndim == 2 else scatter.sum()) / freedom),
+    }
