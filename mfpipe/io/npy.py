@@ -1,32 +1,37 @@
 """NumPy's .npy files."""
 
-import os
+from typing import IO, Any
 
 import numpy as np
 
 from mfpipe.arrays import Rows
 from mfpipe.errors import InputError
+from mfpipe.io.files import File
 from mfpipe.io.table import Table, flat_shape
+
+
+def read_header(name: str, file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether the order is Fortran's, and the dtype. The file is left at the first value."""
+    try:
+        old = np.lib.format.read_magic(file) == (1, 0)
+        return (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(file)
+    except ValueError as error:
+        raise InputError(f"{name} is not a .npy file ({error}). Save it again with numpy.save.") from None
 
 
 class NpyTable(Table):
     """Read by byte ranges, not mapped: mapped pages would count as memory in use."""
 
-    def __init__(self, path: str) -> None:
-        self.name, self._path = path, os.path.abspath(path)
-        try:
-            with open(path, "rb") as file:
-                old = np.lib.format.read_magic(file) == (1, 0)
-                header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-                self._shape, self._fortran, self._dtype = header(file)
-                self._offset = file.tell()
-        except ValueError as error:
-            raise InputError(f"{path} is not a .npy file ({error}). Save it again with numpy.save.") from None
-        self.n_rows, self.n_columns = flat_shape(path, self._shape, self._dtype)
-        size, whole = os.path.getsize(path), self._offset + self.n_rows * self.n_columns * self._dtype.itemsize
+    def __init__(self, file: File) -> None:
+        self.name, self._file = file.name, file
+        with file.open() as opened:
+            self._shape, self._fortran, self._dtype = read_header(self.name, opened)
+            self._offset, size = opened.tell(), file.info()["size"]
+        self.n_rows, self.n_columns = flat_shape(self.name, self._shape, self._dtype)
+        whole = self._offset + self.n_rows * self.n_columns * self._dtype.itemsize
         if size < whole:
             raise InputError(
-                f"{path} is truncated: shape {self._shape} needs {whole:,} bytes, but it has {size:,}. "
+                f"{self.name} is truncated: shape {self._shape} needs {whole:,} bytes, but it has {size:,}. "
                 "Copy or save it again."
             )
 
@@ -38,7 +43,8 @@ class NpyTable(Table):
             else [start * self.n_columns]
         )
         values = np.empty((len(runs), n * self.n_columns // len(runs)), self._dtype)
-        with open(self._path, "rb") as file:
+        file: Any
+        with self._file.open() as file:
             for first, run in zip(runs, values, strict=True):
                 file.seek(self._offset + first * self._dtype.itemsize)
                 if file.readinto(run.view(np.uint8)) != run.nbytes:

@@ -1,35 +1,194 @@
-"""From what the user points at to a table."""
+"""From what the user points at to its readers."""
 
 import os
+import sys
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from mfpipe.errors import InputError
+from mfpipe.io.columns import distinct_names, quoted
+from mfpipe.io.files import File, public
+from mfpipe.io.groups import open_group
 from mfpipe.io.npy import NpyTable
-from mfpipe.io.table import ArrayTable, Table
-from mfpipe.settings import Reading
+from mfpipe.io.npz import NpzStream
+from mfpipe.io.shards import find_shards, format_of
+from mfpipe.io.table import ArrayTable, Layout, Stream, Table
+from mfpipe.io.views import narrowed
+from mfpipe.settings import Reading, flag
+
+ESTIMATE_SHARDS = 16
+IN_MEMORY = "the input"
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The shape of an input. Rows are approximate for text, and for more than `ESTIMATE_SHARDS` shards."""
+
+    n_rows: int
+    n_columns: int
+    values_per_row: float | None  # None if dense.
+    parsed: bool  # Whether a copy goes into the store.
+
+
+class Source:
+    """An input, of which only the start of the first shard has been read."""
+
+    def __init__(self, source: Any, reading: Reading) -> None:
+        self.reading = reading
+        if address_of(source) is None:
+            self.name, self.files, self.first = IN_MEMORY, [], _open_object(source, reading)
+            return
+        self.name, self.files = public(os.fspath(source)), find_shards(os.fspath(source))
+        # Spark and Dask write shards with no rows, which say nothing of the columns.
+        while not (first := _open_file(self.files[0], reading)).n_rows and len(self.files) > 1:
+            del self.files[0]
+        self.first = first
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether no other process can read it."""
+        return not self.files or self.name.startswith("memory://")
+
+    @cached_property
+    def shards(self) -> list[Table | Stream]:
+        """A reader for each file. All have the columns of the first, in its order."""
+        return [self.first, *map(self._open_like_first, self.files[1:])]
+
+    def estimate(self) -> Estimate:
+        others = self.files[1:]
+        some = [self._open_like_first(file) for file in others[:: len(others) // ESTIMATE_SHARDS + 1]]
+        n_rows = self.first.n_rows + sum(each.n_rows for each in some) * len(others) // max(len(some), 1)
+        parsed = any(isinstance(each, Stream) for each in (self.first, *some))
+        return Estimate(n_rows, self.first.n_columns, self.first.values_per_row, parsed)
+
+    def confirm(self) -> None:
+        """Raise InputError if a file has changed since it was opened."""
+        for file in self.files:
+            with file.reading():
+                file.confirm()
+
+    def _open_like_first(self, file: File) -> Table | Stream:
+        first, given = self.first, self.reading.columns
+        numbers = first.numbers and [str(number) for number in first.numbers]
+        if given is None:
+            self._refuse_other_columns(file)
+        options = {"columns": given or first.columns or numbers, "id_column": first.id_column}
+        shard = _open_file(file, self.reading.model_copy(update=options))
+        if shard.n_rows and (shard.n_columns, shard.columns) != (first.n_columns, first.columns):
+            raise _mismatch(shard, first, f"has {shard.n_columns:,} columns to embed, not {first.n_columns:,}")
+        return shard
+
+    def _refuse_other_columns(self, file: File) -> None:
+        shard = _open_file(file, self.reading)
+        ours, theirs = _all_columns(self.first), _all_columns(shard)
+        if not shard.n_rows or ours == theirs:
+            return
+        if (self.first.columns is None) != (shard.columns is None):
+            raise _mismatch(shard, self.first, "has no column names" if self.first.columns else "has column names")
+        if shard.columns is None:
+            raise _mismatch(shard, self.first, f"has {len(theirs):,} columns, not {len(ours):,}")
+        differences = {"lacks": ours - theirs, "adds": theirs - ours}
+        said = [f"{verb} {quoted(sorted(names))}" for verb, names in differences.items() if names]
+        raise _mismatch(shard, self.first, " and ".join(said))
 
 
 def address_of(source: Any) -> str | None:
-    """Where an input lives, or None for one in memory."""
+    """Where an input lives, without credentials, or None for one in memory."""
     if not isinstance(source, str | os.PathLike):
         return None
-    path = os.fspath(source)
-    return path if "://" in path else os.path.realpath(path)
+    file = File(os.fspath(source))
+    return os.path.realpath(file.local_path) if file.local_path else file.name
 
 
-def open_source(source: Any, reading: Reading) -> Table:
-    if address_of(source) is None:
-        return ArrayTable("the input", source if hasattr(source, "dtype") else np.asarray(source))
-    path = os.fspath(source)
-    if not os.path.exists(path):
-        raise InputError(f"{path} does not exist. Check the path.")
-    if not os.path.isdir(path):
-        return NpyTable(path)
-    import zarr
+def list_shards(source: Any) -> list[str]:
+    """The address of each shard, in the order of the rows. Like `address_of`, they hold no credentials."""
+    files = [] if address_of(source) is None else find_shards(os.fspath(source))
+    return [file.local_path or file.name for file in files]
 
+
+def open_source(source: Any, reading: Reading) -> Source:
+    """Cheap, and writes nothing. `take_in` turns the result into a table."""
+    return Source(source, reading)
+
+
+def _open_file(file: File, reading: Reading) -> Table | Stream:
+    match kind := format_of(file):
+        case "text":
+            from mfpipe.io.text import TextStream
+
+            _refuse(file.name, reading, "key")
+            return TextStream(file, reading)
+        case "parquet":
+            from mfpipe.io.parquet import ParquetStream
+
+            _refuse(file.name, reading, "key")
+            return ParquetStream(file, reading)
+        case "npy":
+            _refuse(file.name, reading, "key", "id_column")
+            return narrowed(NpyTable(file), reading.columns)
+        case "npz":
+            _refuse(file.name, reading, "id_column")
+            return narrowed(NpzStream(file, reading.key), reading.columns)
+    return narrowed(open_group(file, kind, reading), reading.columns)
+
+
+def _open_object(source: Any, reading: Reading) -> Table | Stream:
+    _refuse(IN_MEMORY, reading, "key")
+    if hasattr(source, "obsm"):
+        raise InputError("Pass an AnnData's array, such as adata.X or adata.obsm['X_pca'], or its file's path.")
+    if hasattr(source, "dask") and (not hasattr(source, "chunks") or np.isnan(source.shape).any()):
+        raise InputError(
+            "The size of this Dask collection is unknown. Call .compute_chunk_sizes() on an array, "
+            "or .to_dask_array(lengths=True) on a DataFrame."
+        )
+    names = None
+    if "pandas" in sys.modules and hasattr(source, "columns") and hasattr(source, "sparse"):
+        if any(dtype.fill_value != 0 for dtype in source.dtypes):
+            raise InputError("A sparse DataFrame must have a fill_value of 0. Convert it with .sparse.to_dense().")
+        source, names = source.sparse.to_coo(), distinct_names(source.columns)
+    elif not hasattr(source, "dtype") and (hasattr(source, "iloc") or hasattr(source, "__arrow_c_stream__")):
+        from mfpipe.io.frames import FrameTable
+
+        return FrameTable(IN_MEMORY, source, reading)
+    _refuse(IN_MEMORY, reading, "id_column")
+    table = ArrayTable(IN_MEMORY, _sliceable(source))
+    table.columns = names
+    return narrowed(table, reading.columns)
+
+
+def _sliceable(source: Any) -> Any:
+    if sp.issparse(source):
+        return source.tocsr() if source.ndim == 2 else source
+    if isinstance(getattr(source, "dtype", None), np.dtype):
+        return source
     try:
-        return ArrayTable(path, zarr.open_array(os.path.abspath(path), mode="r"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} is not a Zarr array ({error}). Point at the array itself.") from None
+        return np.asarray(source)
+    except ValueError:
+        lengths = [np.size(row) for row in source]
+        row = next((row for row, length in enumerate(lengths) if length != lengths[0]), 0)
+        raise InputError(
+            f"{IN_MEMORY}: row {row:,} has {lengths[row]:,} values, where row 0 has {lengths[0]:,}. Make them equal."
+        ) from None
+
+
+def _refuse(name: str, reading: Reading, *options: str) -> None:
+    for option in options:
+        if getattr(reading, option) is not None:
+            raise InputError(f"{flag(option)} has no effect on {name}, whose format has no such thing. Leave it out.")
+
+
+def _all_columns(shard: Layout) -> set[str]:
+    used = shard.columns or map(str, shard.numbers or range(shard.n_columns))
+    others = {*shard.left_out, *([] if shard.id_column is None else [shard.id_column])}
+    return {*used, *others}
+
+
+def _mismatch(shard: Layout, first: Layout, difference: str) -> InputError:
+    return InputError(
+        f"{shard.name} does not match {first.name}: it {difference}. "
+        "Give all shards the same columns, or name those that they share with --columns."
+    )

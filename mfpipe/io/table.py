@@ -1,23 +1,64 @@
-"""The one view that the stages have of an input."""
+"""The reader interface. A `Table` gives any range of rows; a `Stream` gives them once, from first to last."""
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Rows
 from mfpipe.errors import InputError
 
+BATCH_VALUES = 2**20
 
-class Table(ABC):
-    """Rows of numbers, any range of which can be read. Tasks are handed tables, so they hold no open file."""
+
+class Layout:
+    """What is known of an input before its rows are read."""
 
     name: str  # For messages.
-    n_rows: int
+    n_rows: int  # Of a stream, an estimate.
     n_columns: int
     columns: list[str] | None = None
     values_per_row: float | None = None  # Stored values in an average row, if the rows are sparse.
+    id_column: str | None = None
+    left_out: Sequence[str] = ()  # Columns that were passed over without the user's asking.
+    numbers: Sequence[int] | None = None  # Where the columns lie in the input, if they have no names.
+
+    def adopt(self, other: "Layout") -> None:
+        for field in Layout.__annotations__:
+            setattr(self, field, getattr(other, field))
+
+    @property
+    def batch_rows(self) -> int:
+        width = self.n_columns if self.values_per_row is None else self.values_per_row
+        return int(max(1, min(2**16, BATCH_VALUES // max(width, 1))))
+
+    def name_column(self, column: int | None) -> str:
+        """The end of a place in a message."""
+        if column is None:
+            return ""
+        number = self.numbers[column] if self.numbers else column
+        return ", column " + (f'"{self.columns[column]}"' if self.columns else f"{number:,}")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows. One that could not be read holds NaN."""
+
+    rows: Rows
+    ids: Array | None = None
+    lines: Array | None = None  # In a text file, from 1.
+    fault: tuple[int, int | None, str] | None = None  # The first such row, its column, and what is wrong.
+    n_empty: int = 0  # Lines of nothing but separators, which are not rows.
+
+
+class Table(Layout, ABC):
+    """Rows of numbers, any range of which can be read. Tasks are handed tables, so they hold no open file."""
+
+    n_empty = 0
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Rows:
@@ -29,9 +70,20 @@ class Table(ABC):
 
     def locate(self, row: int, column: int | None = None) -> str:
         """A place, as a message gives it."""
-        if column is None:
-            return f"{self.name}: row {row:,}"
-        return f"{self.name}: row {row:,}, column " + (f'"{self.columns[column]}"' if self.columns else f"{column:,}")
+        return f"{self.name}: row {row:,}{self.name_column(column)}"
+
+    def fault(self, row: int) -> tuple[int | None, str] | None:
+        """The column and the cause, if the input's first invalid row holds NaN only because it could not be read."""
+        return None
+
+
+class Stream(Layout, ABC):
+    """An input that is parsed into the store, and read from there. It holds no open file either."""
+
+    ids_may_be_integers = False  # The format has no types, so text ids that all spell integers are integers.
+
+    @abstractmethod
+    def batches(self) -> Iterator[Batch]: ...
 
 
 class ArrayTable(Table):
@@ -40,9 +92,20 @@ class ArrayTable(Table):
     def __init__(self, name: str, array: Any) -> None:
         self.name, self._array = name, array
         self.n_rows, self.n_columns = flat_shape(name, array.shape, array.dtype)
+        if sp.issparse(array):
+            self.values_per_row = array.nnz / max(self.n_rows, 1)
+        elif sp.issparse(getattr(array, "_meta", None)):
+            head = self.read(0, min(self.n_rows, 1000))
+            self.values_per_row = head.size / max(head.shape[0], 1)
 
     def read(self, start: int, stop: int) -> Rows:
-        return np.asarray(self._array[start:stop]).reshape(stop - start, self.n_columns)
+        rows = self._array[start:stop]
+        rows = rows.compute() if hasattr(rows, "dask") else rows
+        if sp.issparse(rows):
+            return sp.csr_array(rows)
+        if np.ma.is_masked(rows):
+            rows = rows.astype(np.float64).filled(np.nan)
+        return np.asarray(rows).reshape(stop - start, self.n_columns)
 
 
 def flat_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, int]:
@@ -54,4 +117,11 @@ def flat_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple
             f"{name} has shape {tuple(shape)}, but rows by columns are needed. "
             "If it is one column, reshape it with x.reshape(-1, 1)."
         )
-    return shape[0], math.prod(shape[1:])
+    return int(shape[0]), int(math.prod(shape[1:]))
+
+
+def as_ids(values: Array) -> Array:
+    """int64 if the dtype fits in it, and otherwise text."""
+    if values.dtype.kind in "iu" and np.can_cast(values.dtype, np.int64):
+        return values.astype(np.int64)
+    return (np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values).astype("T")

@@ -7,11 +7,11 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
-import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Rows, buffers, dense, entry_rows
+from mfpipe.arrays import Array, Rows, buffers, dense, entry_rows, from_counts
 from mfpipe.errors import InputError
 from mfpipe.execution import Facts, Job, stage
+from mfpipe.io.columns import quoted
 from mfpipe.io.table import Table
 from mfpipe.store import Checkpoint, Outputs
 from mfpipe.store.checkpoint import digest
@@ -73,11 +73,18 @@ def survey(job: Job, table: Table, block_rows: int | None, metric: str, invalid:
     faults = [block.pop("fault") for block in blocks]
     if n_invalid and (invalid == "error" or n_invalid == table.n_rows):
         row, column, what = next(fault for fault in faults if fault)
-        fix = "Every row is invalid." if n_invalid == table.n_rows else "Fix them, or pass --invalid skip."
+        column, what = table.fault(row) or (column, what)
+        fix = (
+            "Every row is invalid: check the columns, and choose them with --columns."
+            if n_invalid == table.n_rows
+            else "Fix them, or pass --invalid skip."
+        )
         raise InputError(f"{table.locate(row, column)} {what} ({n_invalid:,} such row{'s' * (n_invalid > 1)}). {fix}")
     return {
         "shape": [table.n_rows, table.n_columns],
         "columns": table.columns,
+        "id_column": table.id_column,
+        "notes": _notes(table),
         "block_rows": block_rows,
         "blocks": blocks,
     }
@@ -87,7 +94,7 @@ def content_hash(surveyed: dict[str, Any]) -> str:
     return digest([surveyed["shape"], [block["sha256"] for block in surveyed["blocks"]]])
 
 
-@stage(version=1)
+@stage(version=2)
 def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Facts:
     """Keep what the survey found, and the rows' ids."""
     (n_rows, n_columns), block_rows, blocks = survey["shape"], survey["block_rows"], survey["blocks"]
@@ -103,15 +110,40 @@ def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Fa
         "n_valid": n_rows - skipped,
         "n_columns": n_columns,
         "columns": table.columns,
+        "id_column": table.id_column,
         "n_blocks": len(blocks),
         "block_rows": block_rows,
         "sparse": table.values_per_row is not None,
         "row_width": row_width(table),
         "dtype": "float64" if any(block["wide"] for block in blocks) else "float32",
         "typical": typical,
-        "summary": {"n_rows": n_rows, "n_columns": n_columns, "columns": table.columns, "n_invalid": skipped},
-        "notes": [f"{skipped:,} invalid rows were skipped. Their coordinates are NaN."] * bool(skipped),
+        "summary": {
+            "n_rows": n_rows,
+            "n_columns": n_columns,
+            "columns": table.columns,
+            "id_column": table.id_column,
+            "n_invalid": skipped,
+        },
+        "notes": survey["notes"]
+        + [f"{skipped:,} invalid rows were skipped. Their coordinates are NaN."] * bool(skipped),
     }
+
+
+def _notes(table: Table) -> list[str]:
+    notes = []
+    if table.id_column is not None:
+        notes.append(f'Rows are named by column "{table.id_column}".')
+    if table.left_out:
+        notes.append(f"Columns left out: {quoted(table.left_out)}. Choose others with --columns.")
+    if table.n_empty:
+        notes.append(f"Lines with only empty cells are not rows: {table.n_empty:,} left out.")
+    return notes
+
+
+def hash_ids(ids: Array | None) -> str | None:
+    if ids is None:
+        return None
+    return hashlib.sha256(repr(ids.tolist()).encode() if ids.dtype.kind == "T" else ids.tobytes()).hexdigest()
 
 
 def _read(table: Table, block_rows: int, block: int) -> tuple[int, Rows]:
@@ -123,8 +155,10 @@ def as_floats(rows: Rows) -> Rows:
     """float32 if that loses nothing, and otherwise float64, so that equal numbers give equal bytes in any format."""
     if isinstance(rows, np.ndarray):
         return _narrowest(rows)
-    rows = sp.csr_array((_narrowest(rows.data), rows.indices, rows.indptr), shape=rows.shape, copy=True)
-    rows.sum_duplicates()
+    rows = from_counts(_narrowest(rows.data), rows.indices, np.diff(rows.indptr), rows.shape[1])
+    if not rows.has_canonical_format:
+        rows = rows.copy()  # Sorting works in place, and these may be the user's own arrays.
+        rows.sum_duplicates()
     return rows
 
 
@@ -156,7 +190,7 @@ def _survey_block(table: Table, block_rows: int, metric: str, block: int) -> dic
     first = int(invalid.argmax())
     return {
         "sha256": hasher.hexdigest(),
-        "ids": None if ids is None else hashlib.sha256(repr(ids.tolist()).encode()).hexdigest(),
+        "ids": hash_ids(ids),
         "crc32c": _checksum(rows),
         "wide": rows.dtype == np.float64,
         "largest": largest,

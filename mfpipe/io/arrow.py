@@ -1,0 +1,173 @@
+"""From Arrow's typed columns to rows of numbers, for Parquet, DataFrames and text alike."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mfpipe.arrays import Array, tiles
+from mfpipe.errors import InputError
+from mfpipe.io.columns import Column, choose, describe_cells, quoted, to_number
+from mfpipe.io.table import Batch, Layout
+from mfpipe.settings import Reading
+
+HEAD_ROWS = 256
+_ELEMENT = re.compile(r"(.*)\[(\d+)\]")
+
+Fault = tuple[int, int | None, str]
+
+
+class Picker(Layout):
+    """The columns to take, chosen from the first rows. Element i of a list column "v" is the column "v[i]"."""
+
+    def __init__(self, name: str, head: Mapping[str, Any], index: Collection[str], reading: Reading) -> None:
+        self.name = name
+        described = [_describe(title, _plain(values), title in index) for title, values in head.items()]
+        lists = [column.name for column in described if column.kind == "vector"]
+        self._widths = {title: _usual_length(head[title]) for title in lists}
+        elements = {each: _ELEMENT.fullmatch(each) for each in reading.columns or [] if each not in head}
+        parents = {each: match[1] for each, match in elements.items() if match and match[1] in lists}
+        wanted = reading.columns and list(dict.fromkeys(parents.get(each, each) for each in reading.columns))
+        choice = choose(name, described, reading.model_copy(update={"columns": wanted}))
+        self._features = [described[at].name for at in choice.features]
+        if unfit := [described[at].name for at in choice.features if described[at].kind == "other"]:
+            raise InputError(f"{name}: column {quoted(unfit)} does not hold numbers. Leave it out of --columns.")
+        available = [element for title in self._features for element in self._elements(title)]
+        self.columns = [element for title in reading.columns or self._features for element in self._elements(title)]
+        where = {element: at for at, element in enumerate(available)}
+        if missing := [element for element in self.columns if element not in where]:
+            raise InputError(f"{name} has no column {quoted(missing)}: its lists are shorter. Check the input.")
+        if len(self.columns) < len(available) and len(parents) > 1 and self.columns == available[: len(self.columns)]:
+            raise InputError(
+                f"{name} has lists of {len(available):,} values, but {len(self.columns):,} are expected. "
+                "Check that it holds the same kind of vector."
+            )
+        self._picks = None if self.columns == available else [where[element] for element in self.columns]
+        self.n_columns, self.left_out = len(self.columns), choice.left_out
+        self.id_column = None if choice.id is None else described[choice.id].name
+
+    @property
+    def needed(self) -> list[str]:
+        return list(dict.fromkeys([*self._features, *([] if self.id_column is None else [self.id_column])]))
+
+    def pick(self, batch: Any) -> Batch:
+        """`batch[name]` is an Arrow array for each needed column."""
+        parts, faults, first = [], [], 0
+        for title in self._features:
+            values = _plain(batch[title])
+            part, fault = _unlist(title, values, self._widths[title]) if title in self._widths else _numbers(values)
+            parts.append(part)
+            if fault:
+                picked = first if self._picks is None else self._picks.index(first) if fault[1] == 0 else None
+                faults.append((fault[0], None if fault[1] is None else picked, fault[2]))
+            first += self._widths.get(title, 1)
+        rows = as_matrix(parts) if not self._widths.keys() & self._features else _side_by_side(parts)
+        ids = None if self.id_column is None else as_arrow_ids(batch[self.id_column])
+        fault = min(faults, key=lambda each: each[0], default=None)
+        return Batch(rows if self._picks is None else rows[:, self._picks], ids, fault=fault)
+
+    def _elements(self, title: str) -> list[str]:
+        return [f"{title}[{at}]" for at in range(self._widths[title])] if title in self._widths else [title]
+
+
+def as_numpy(values: Any) -> Array:
+    """Numbers with NaN for null, or text with "" for null. Arrow's own `to_numpy` would import pandas."""
+    values = _plain(values)
+    kind = values.type
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return np.array([cell or "" for cell in values.to_pylist()], "T")
+    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
+        values = values.cast(kind := pa.float64())
+    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+    valid, data = values.buffers()
+    span = slice(values.offset, values.offset + len(values))
+    numbers = np.frombuffer(data or b"", f"{letter}{kind.byte_width}", span.stop if len(values) else 0)[span]
+    if not values.null_count:
+        return numbers
+    return np.where(np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[span], numbers, np.nan)
+
+
+def as_matrix(columns: Sequence[Any]) -> Array:
+    """Columns side by side, in C order."""
+    parts = [column if isinstance(column, np.ndarray) else as_numpy(column) for column in columns]
+    across = np.stack(parts)
+    rows = np.empty(across.shape[::-1], across.dtype)
+    for tile in tiles(len(rows), max(16, 2**15 // len(parts))):  # A tile fits the processor's cache.
+        rows[tile] = across[:, tile].T
+    return rows
+
+
+def as_arrow_ids(values: Any) -> Array:
+    values = _plain(values)
+    if pa.types.is_integer(values.type) and values.type != pa.uint64() and not values.null_count:
+        return as_numpy(values).astype(np.int64)
+    cells = (cell.hex() if isinstance(cell, bytes) else cell for cell in values.to_pylist())
+    return np.array(["" if cell is None else str(cell) for cell in cells], "T")
+
+
+def not_a_number(cell: str) -> str:
+    return f'holds "{cell[:40]}", which is not a number'
+
+
+def _plain(values: Any) -> Any:
+    if isinstance(values, pa.ChunkedArray):
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    if isinstance(values, pa.ExtensionArray):
+        values = values.storage
+    return values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
+
+
+def _is_numeric(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def _describe(name: str, values: Any, is_index: bool) -> Column:
+    kind = values.type
+    if pa.types.is_integer(kind):
+        return Column(name, "integer", values.to_pylist(), is_index)
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        cells = [(cell or "").strip() for cell in values.to_pylist()]
+        # Measurements become text when one stray word gets among them. Whole numbers kept as text are codes.
+        is_real = any(cells) and describe_cells(name, cells).kind == "real"
+        return Column(name, "real" if is_real else "text", cells, is_index)
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    if is_list and _is_numeric(kind.value_type) and _usual_length(values):
+        return Column(name, "vector")
+    return Column(name, "real" if _is_numeric(kind) else "flag" if pa.types.is_boolean(kind) else "other", (), is_index)
+
+
+def _lengths(values: Any) -> Array:
+    return np.nan_to_num(as_numpy(_plain(values).value_lengths())).astype(np.int64)
+
+
+def _usual_length(values: Any) -> int:
+    counts = Counter(length for length in _lengths(values).tolist() if length)
+    return max(counts, key=counts.__getitem__, default=0)
+
+
+def _numbers(values: Any) -> tuple[Array, Fault | None]:
+    cells = as_numpy(values)
+    if cells.dtype.kind != "T":
+        return cells, None
+    numbers = [to_number(cell) for cell in cells.tolist()]
+    word = numbers.index(None) if None in numbers else None
+    return np.array(numbers, np.float64), None if word is None else (word, 0, not_a_number(cells[word]))
+
+
+def _unlist(title: str, values: Any, width: int) -> tuple[Array, Fault | None]:
+    if not hasattr(values, "value_lengths"):  # A DataFrame's rows that are all missing have no type.
+        return np.full((len(values), width), np.nan), (0, None, f'has no list of numbers in column "{title}"')
+    lengths, flat = _lengths(values), as_numpy(values.flatten())
+    even = lengths == width
+    if even.all():
+        return flat.reshape(-1, width), None
+    rows, first = np.full((len(values), width), np.nan), int(even.argmin())
+    rows[even] = flat[np.repeat(even, lengths)].reshape(-1, width)
+    return rows, (first, None, f'has {lengths[first]:,} values in column "{title}", where other rows have {width:,}')
+
+
+def _side_by_side(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.column_stack(parts)

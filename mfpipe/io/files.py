@@ -1,0 +1,152 @@
+"""An input file, on disk or behind a URL, and what it means when reading it fails."""
+
+import contextlib
+import errno
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from typing import IO, Any
+from urllib.parse import unquote
+
+import fsspec
+
+from mfpipe.errors import InputError, MfpipeError
+
+# In Azure's URLs, what stands before the @ is the container.
+_USERINFO = re.compile(r"(?<=://)(?![^/:@]*@[^/]*\.core\.windows\.net)([^/]*)@")
+_QUERY = re.compile(r"\?([^?\s]*?=.*?)(?=::|$|\s)|(?<=[^/])\?([^/.?\s]{8,})$")
+_NETWORK_LIBRARIES = ("aiohttp", "botocore", "requests", "urllib3")
+_OUR_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENOMEM)
+
+
+def public(address: str) -> str:
+    """An address without the credentials that a URL may hold."""
+    return _QUERY.sub("", _USERINFO.sub("", address)) if "://" in address else address
+
+
+class File:
+    """A file or folder as it was when this was made. Only `name` may be shown or stored."""
+
+    def __init__(self, address: str) -> None:
+        self.name = public(address)
+        self.url = address if "://" in address else os.path.abspath(os.path.expanduser(address))
+        self._stamp: Any = None
+
+    def __repr__(self) -> str:
+        return f"File({self.name!r})"
+
+    def locate(self) -> tuple[fsspec.AbstractFileSystem, str]:
+        if "://" not in self.url:
+            return fsspec.filesystem("file"), self.url
+        return fsspec.url_to_fs(self.url, use_listings_cache=False)
+
+    @property
+    def local_path(self) -> str | None:
+        if "://" not in self.url:
+            return self.url
+        return self.locate()[1] if self.url.startswith(("file://", "local://")) else None
+
+    @property
+    def suffixes(self) -> list[str]:
+        return self.name.split("::")[0].rstrip("/").rpartition("/")[2].lower().split(".")[1:]
+
+    def beside(self, path: str) -> "File":
+        """Another path on the same file system, with the same credentials."""
+        fs, own = self.locate()
+        if "://" not in self.url:
+            return File(path if os.path.isabs(self.name) else os.path.relpath(path))
+        before, found, after = self.url.rpartition(own.strip("/"))
+        return File(before + path.strip("/") + after.lstrip("/") if found else fs.unstrip_protocol(path))
+
+    def info(self) -> dict[str, Any]:
+        """What the file system says now. From the first call on, `confirm` notices a change."""
+        fs, path = self.locate()
+        info = dict(fs.info(os.path.realpath(path) if self.local_path else path))
+        self._stamp = self._stamp or _stamp(info)
+        return info
+
+    def confirm(self) -> None:
+        """Raise InputError if the file has been seen to change."""
+        with contextlib.suppress(FileNotFoundError):
+            if self._stamp is None or _stamp(self.info()) == self._stamp:
+                return
+        raise InputError(f"{self.name} changed while it was read. Run again once it is complete.") from None
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with self.reading():
+            fs, path = self.locate()
+            if self.url.startswith("memory://"):
+                # The memory file system hands every reader the same object, and so the same position.
+                yield fsspec.spec.AbstractBufferedFile(fs, path, size=fs.size(path))
+                return
+            with open(path, "rb") if self.local_path else fs.open(path, "rb") as file:
+                yield file
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Blame the input for whatever fails inside, unless trying again may help."""
+        try:
+            yield
+        except (MfpipeError, MemoryError):
+            raise
+        except Exception as error:  # Each library has its own errors for a corrupt file, down to KeyError.
+            detail = self._scrub(str(error)).strip().rstrip(".") or type(error).__name__
+            if isinstance(error, OSError) and error.errno in _OUR_SHORTAGES:
+                raise
+            if self.local_path is None and _is_transient(error):
+                raise ConnectionError(f"{self.name}: {detail}") from None
+            with contextlib.suppress(OSError):
+                self.confirm()
+            raise InputError(_explain(self.name, error, detail)) from None
+
+    def sha256(self, start: int, stop: int) -> str:
+        hasher = hashlib.sha256()
+        with self.open() as file:
+            file.seek(start)
+            for at in range(start, stop, 2**20):
+                hasher.update(file.read(min(2**20, stop - at)))
+        return hasher.hexdigest()
+
+    def _scrub(self, text: str) -> str:
+        text = text.replace(self.url, self.name)
+        if self.name == self.url or "://" not in self.url:
+            return text
+        queries = [match[0][1:] for match in _QUERY.finditer(self.url)]
+        secrets = [part for found in _USERINFO.findall(self.url) for part in found.split(":")]
+        secrets += [*queries, *(pair.partition("=")[2] for query in queries for pair in query.split("&"))]
+        for secret in sorted({*secrets, *map(unquote, secrets)}, key=len, reverse=True):
+            text = text.replace(secret, "...") if len(secret) > 2 else text
+        return public(text)
+
+
+def _stamp(info: dict[str, Any]) -> list[Any]:
+    if info["type"] == "directory":
+        return ["directory"]
+    return [info["size"], next((info[key] for key in ("ETag", "etag", "mtime", "created") if key in info), None)]
+
+
+def _is_transient(error: BaseException | None) -> bool:
+    if error is None or isinstance(error, PermissionError | ImportError):
+        return False
+    if isinstance(error, ConnectionError | TimeoutError):
+        return True
+    if type(error).__module__.startswith(_NETWORK_LIBRARIES):
+        status = getattr(error, "status", None) or 500
+        refused = re.search(r"Credentials|Invalid|Validation|NoSuch|AccessDenied|\(40[0-4]\)", repr(error))
+        return (status >= 500 or status in (408, 429)) and not refused
+    lasting = (None, errno.ENOENT, errno.EINVAL, errno.EISDIR, errno.ENOTDIR)
+    return (isinstance(error, OSError) and error.errno not in lasting) or _is_transient(error.__cause__)
+
+
+def _explain(name: str, error: Exception, detail: str) -> str:
+    if isinstance(error, ImportError) or "Protocol not known" in detail:
+        return f"Cannot open {name}: {detail}. Check the URL, or install the package that fsspec needs for it."
+    if type(error) is FileNotFoundError:
+        return f"{name} does not exist. Check the path."
+    if isinstance(error, PermissionError):
+        return f"{name} cannot be read: permission denied. Check its permissions, or your credentials."
+    if isinstance(error, UnicodeDecodeError):
+        return f"{name} is not UTF-8 text. Save it again as UTF-8, or give it the suffix of its true format."
+    return f"{name} cannot be read ({detail}). It may be corrupt or truncated: copy or save it again."

@@ -1,0 +1,100 @@
+"""Inputs made of others: some of their columns, shards end to end, and a table read as a stream."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from mfpipe.arrays import Array, Rows, offsets, stack, tiles
+from mfpipe.io.columns import find_columns
+from mfpipe.io.table import Batch, Layout, Stream, Table
+
+
+def spans(starts: Array, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Each part that rows `start:stop` touch, and the range within it. Part i begins at row `starts[i]`."""
+    for part in range(int(np.searchsorted(starts, start, "right")) - 1, int(np.searchsorted(starts, stop))):
+        first, last = int(starts[part]), int(starts[part + 1])
+        if first < last:
+            yield part, max(start, first) - first, min(stop, last) - first
+
+
+def narrowed(whole: Table | Stream, wanted: list[str] | None) -> Table | Stream:
+    """The wanted columns of an array, in that order."""
+    if wanted is None or wanted == whole.columns:
+        return whole
+    picks = find_columns(whole.name, whole.columns, whole.n_columns, wanted)
+    view = _NarrowTable(whole, picks) if isinstance(whole, Table) else _NarrowStream(whole, picks)
+    view.adopt(whole)
+    view.n_columns, view.numbers = len(picks), picks
+    view.columns = whole.columns and [whole.columns[pick] for pick in picks]
+    view.values_per_row = whole.values_per_row and whole.values_per_row * len(picks) / whole.n_columns
+    return view
+
+
+class _NarrowTable(Table):
+    def __init__(self, whole: Table, picks: list[int]) -> None:
+        self._whole, self._picks = whole, picks
+
+    def read(self, start: int, stop: int) -> Rows:
+        # A block of few columns has many rows, which may be too much at full width.
+        parts = tiles(stop - start, 8 * self._whole.batch_rows)
+        return stack([self._whole.read(start + part.start, start + part.stop)[:, self._picks] for part in parts])
+
+    def ids(self, start: int, stop: int) -> Array | None:
+        return self._whole.ids(start, stop)
+
+
+class _NarrowStream(Stream):
+    def __init__(self, whole: Stream, picks: list[int]) -> None:
+        self._whole, self._picks = whole, picks
+
+    def batches(self) -> Iterator[Batch]:
+        return (replace(batch, rows=batch.rows[:, self._picks]) for batch in self._whole.batches())
+
+
+class Copied(Stream):
+    """A table on its way into the store."""
+
+    def __init__(self, table: Table) -> None:
+        self.adopt(table)
+        self.table = table
+
+    def batches(self) -> Iterator[Batch]:
+        for part in tiles(self.n_rows, 4 * self.batch_rows):
+            yield Batch(self.table.read(part.start, part.stop), self.table.ids(part.start, part.stop))
+
+
+class Concatenation(Table):
+    """Shards with the same columns. A place is named by its shard."""
+
+    def __init__(self, name: str, shards: Sequence[Table]) -> None:
+        self._shards = [shard for shard in shards if shard.n_rows]
+        first: Layout = (self._shards or shards)[0]
+        self.adopt(first)
+        self._starts = offsets([shard.n_rows for shard in self._shards])
+        self.name, self.n_rows = name, int(self._starts[-1])
+        self.n_empty = sum(shard.n_empty for shard in shards)
+        if any(shard.values_per_row is not None for shard in self._shards):
+            widths = [self.n_columns if each.values_per_row is None else each.values_per_row for each in self._shards]
+            self.values_per_row = float(np.diff(self._starts) @ widths) / self.n_rows
+        samples = [shard.ids(0, 1) for shard in self._shards] if self.id_column is not None else []
+        self._id_type = "T" if any(ids is not None and ids.dtype.kind == "T" for ids in samples) else "int64"
+
+    def read(self, start: int, stop: int) -> Rows:
+        rows = stack([self._shards[shard].read(*span) for shard, *span in spans(self._starts, start, stop)])
+        return rows if self.values_per_row is None else sp.csr_array(rows)
+
+    def ids(self, start: int, stop: int) -> Array | None:
+        if self.id_column is None:
+            return None
+        parts = [self._shards[shard].ids(*span) for shard, *span in spans(self._starts, start, stop)]
+        return np.concatenate([np.asarray(part).astype(self._id_type) for part in parts])
+
+    def locate(self, row: int, column: int | None = None) -> str:
+        shard, within, _ = next(spans(self._starts, row, row + 1))
+        return self._shards[shard].locate(within, column)
+
+    def fault(self, row: int) -> tuple[int | None, str] | None:
+        shard, within, _ = next(spans(self._starts, row, row + 1))
+        return self._shards[shard].fault(within)

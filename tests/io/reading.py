@@ -1,0 +1,22 @@
+"""Take an input in as a fit does, and stop there."""
+
+from types import SimpleNamespace
+
+from mfpipe.arrays import dense
+from mfpipe.execution import Monitor
+from mfpipe.io.sources import open_source
+from mfpipe.pipeline.intake import take_in
+from mfpipe.pipeline.runner import running
+from mfpipe.settings import Searching
+from mfpipe.store import Store
+
+
+def taken(source, copy=False, **options):
+    settings = Searching.parse(options)
+    opened = open_source(source, settings)
+    with running(Store.at("store.zarr"), settings, Monitor()) as runner:
+        runner.repairing(lambda: take_in(runner, opened, settings, copy))
+        table = runner.context["table"]
+        stored, ids = table.read(0, table.n_rows), table.ids(0, table.n_rows)
+        ids = None if ids is None else ids.tolist()
+        return SimpleNamespace(table=table, stored=stored, rows=dense(stored), ids=ids, **runner.summary())
