@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from mfpipe.arrays import Array, tiles
 from mfpipe.errors import InputError
-from mfpipe.io.columns import Column, choose, describe_cells, quoted, to_number
+from mfpipe.io.columns import Column, choose, describe_cells, is_id_name, quoted, to_number
 from mfpipe.io.table import Batch, Layout
 from mfpipe.settings import Reading
 
@@ -109,7 +109,7 @@ def as_arrow_ids(values: Any) -> Array:
 
 
 def not_a_number(cell: str) -> str:
-    return f'holds "{cell[:40]}", which is not a number'
+    return f'holds "{cell[:40]}", which is not a plain number'
 
 
 def _plain(values: Any) -> Any:
@@ -132,7 +132,11 @@ def _describe(name: str, values: Any, is_index: bool) -> Column:
         cells = [(cell or "").strip() for cell in values.to_pylist()]
         # Measurements become text when one stray word gets among them. Whole numbers kept as text are codes.
         is_real = any(cells) and describe_cells(name, cells).kind == "real"
-        return Column(name, "real" if is_real else "text", cells, is_index)
+        return Column(name, "real" if is_real else "text", () if is_real else cells, is_index)
+    if pa.types.is_floating(kind) and is_id_name(name):  # pandas turns integers to floats if one is missing.
+        numbers = as_numpy(values)
+        whole = numbers[np.isfinite(numbers)]
+        return Column(name, "real", () if (whole % 1).any() else whole.tolist(), is_index)
     is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
     if is_list and _is_numeric(kind.value_type) and _usual_length(values):
         return Column(name, "vector")

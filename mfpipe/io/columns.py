@@ -15,6 +15,9 @@ Kind = Literal["integer", "real", "vector", "flag", "text", "other"]
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NULL", "null", "None", "?", "-")
 INTEGER = re.compile(r"[-+]?[0-9]+")
 _NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf|infinity)", re.IGNORECASE)
+_WHOLE = re.compile(r"[0-9]+([.,]0+)?")
+# As a spreadsheet shows numbers: 1,234.5 or (12) or $5 or 7%.
+_FORMATTED = re.compile(r"[-+(]?[$€£¥]?\s?(\d{1,3}([,.'\s]\d{3})+|\d+)([.,]\d+)?\s?[%$€£¥]?[-)]?")
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|__null_dask_index__|level_0|\.\.\.1")
 _ID_NAME = re.compile(r"(?i:(.*[_. -])?id|id[_. -].*|index|idx|uu?id|row[_. ]?(id|names?|num|number)|#)|.*[a-z]I[Dd]")
 _SHORTEST_COUNTER = 5
@@ -24,7 +27,7 @@ _SHORTEST_COUNTER = 5
 class Column:
     name: str
     kind: Kind
-    sample: Sequence[Any] = ()  # Its first values, if they are integers or text.
+    sample: Sequence[Any] = ()  # Its first values, if they are whole numbers or text.
     is_index: bool = False  # The file itself says so.
 
     @property
@@ -40,7 +43,7 @@ class Column:
     @property
     def is_label(self) -> bool:
         """Whether it numbers or names things, and so measures nothing."""
-        named = self.kind in ("integer", "text") and is_id_name(self.name)
+        named = bool(self.sample) and is_id_name(self.name)
         return self.is_index or named or self.counts_rows or bool(_SAVED_INDEX.fullmatch(self.name))
 
 
@@ -67,11 +70,11 @@ def to_number(cell: str, decimal: str = ".") -> float | None:
 def describe_cells(name: str, cells: Sequence[str], decimal: str = ".") -> Column:
     """A column of text is numeric if half of it is, so that a stray word is an error and does not hide the column."""
     filled = [cell for cell in cells if cell not in MISSING]
-    numbers = [cell for cell in filled if to_number(cell, decimal) is not None or to_number(cell) is not None]
+    numbers = [cell for cell in filled if to_number(cell, decimal) is not None or _looks_numeric(cell)]
     if 2 * len(numbers) < len(filled):
         return Column(name, "text", cells)
     if not numbers or not all(map(INTEGER.fullmatch, numbers)):
-        return Column(name, "real")
+        return Column(name, "real", numbers if all(map(_WHOLE.fullmatch, numbers)) else ())
     if any(cell[0] == "0" and len(cell) > 1 for cell in numbers):
         return Column(name, "text", cells)
     return Column(name, "integer", [int(cell) for cell in numbers])
@@ -136,6 +139,10 @@ def distinct_names(names: Iterable[Any]) -> list[str]:
 def quoted(names: Iterable[str], most: int = 10) -> str:
     listed = [f'"{name}"' for name in names]
     return ", ".join(listed[:most]) + f" and {len(listed) - most:,} more" * (len(listed) > most)
+
+
+def _looks_numeric(cell: str) -> bool:
+    return to_number(cell) is not None or bool(_FORMATTED.fullmatch(cell))
 
 
 def _obvious_id(columns: Sequence[Column], taken: set[int]) -> int | None:

@@ -73,7 +73,7 @@ class Source:
 
     def _open_like_first(self, file: File) -> Table | Stream:
         first, given = self.first, self.reading.columns
-        numbers = first.numbers and [str(number) for number in first.numbers]
+        numbers = [str(number) for number in first.numbers or ()] or None
         if given is None:
             self._refuse_other_columns(file)
         options = {"columns": given or first.columns or numbers, "id_column": first.id_column}

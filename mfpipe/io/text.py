@@ -3,7 +3,10 @@
 import codecs
 import contextlib
 import gzip
+import itertools
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -22,6 +25,7 @@ from mfpipe.settings import Reading
 HEAD_BYTES, HEAD_LINES = 2**17, 30  # At least this much of a file decides its dialect.
 PIECE_BYTES = 2**22
 LONGEST_RECORD = 2**26
+_TOTAL = re.compile(rb'[\s",;|]*(Grand )?(Totals?|TOTAL|Sum|Mean|Average):?[\s",;|]')
 _NEWLINE, _RETURN, _QUOTE, _SPACE = b'\n\r" '
 
 
@@ -31,7 +35,7 @@ class TextStream(Stream):
     ids_may_be_integers = True
 
     def __init__(self, file: File, reading: Reading) -> None:
-        self.name, self._file = file.name, file
+        self.name, self._file, self._threads = file.name, file, reading.workers != 1
         with self._open() as (raw, text):
             head = text.read(HEAD_BYTES)
             self._newline = b"\r" if b"\r" in head and b"\n" not in head[:-1] and head.count(b"\r") > 1 else b"\n"
@@ -59,10 +63,11 @@ class TextStream(Stream):
             return
         line = self._dialect.skip_lines + 1
         with self._open() as (_, text):
-            for piece in self._pieces(text):
+            for piece, following in itertools.pairwise(itertools.chain(self._pieces(text), [b""])):
                 codes = np.frombuffer(piece, np.uint8)
                 ends = np.flatnonzero(codes == _NEWLINE)
-                yield self._parse_quickly(piece, ends, line) or self._parse_slowly(piece, line)
+                batch = self._parse_quickly(piece, ends, line) or self._parse_slowly(piece, line)
+                yield batch if following else _without_total(batch, piece)
                 line += len(ends)
 
     @contextlib.contextmanager
@@ -98,9 +103,10 @@ class TextStream(Stream):
         return int(outside[-1]) + 1 if len(outside) and cut - outside[-1] < 2**17 else cut * (cut > 2**17)
 
     def _parse_quickly(self, piece: bytes, ends: Array, line: int) -> Batch | None:
-        table = self._read_csv(piece)
+        block_size = max(2**19, 4 * int(np.diff(ends, prepend=0).max()))
+        table = self._read_csv(piece, block_size)
         if table is None and self._dialect.delimiter == BLANKS:
-            table = self._read_csv(_squeeze(piece))
+            table = self._read_csv(_squeeze(piece), block_size)
         if table is None:
             return None
         starts, codes = np.concatenate([[0], ends[:-1] + 1]), np.frombuffer(piece, np.uint8)
@@ -119,15 +125,15 @@ class TextStream(Stream):
         n_empty = int((~keep).sum())
         return Batch(rows[keep] if n_empty else rows, ids, line + lines[keep], n_empty=n_empty)
 
-    def _read_csv(self, piece: bytes) -> pa.Table | None:
+    def _read_csv(self, piece: bytes, block_size: int) -> pa.Table | None:
         if self._id in self._features:
             return None
         # Declared, or a column that starts with integers would have to go on with them.
         types = {str(at): pa.float64() for at in self._features}
         types |= {} if self._id is None else {str(self._id): pa.string()}
         names = [str(at) for at in range(self._dialect.width)]
-        read = pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(piece) + 1)
-        parse = pyarrow.csv.ParseOptions(delimiter=self._dialect.delimiter, newlines_in_values=True)
+        read = pyarrow.csv.ReadOptions(column_names=names, use_threads=self._threads, block_size=block_size)
+        parse = pyarrow.csv.ParseOptions(delimiter=self._dialect.delimiter, newlines_in_values=b'"' in piece)
         for decimal in self._dialect.decimals:
             convert = pyarrow.csv.ConvertOptions(
                 column_types=types, include_columns=list(types), null_values=MISSING, decimal_point=decimal
@@ -159,6 +165,14 @@ class TextStream(Stream):
                     fault = fault or (row, column, not_a_number(cells[at]))
         lines = np.array([line + record.line - 1 for record in filled], np.int64)
         return Batch(rows, None if self._id is None else np.array(ids, "T"), lines, fault, len(found) - len(filled))
+
+
+def _without_total(batch: Batch, piece: bytes) -> Batch:
+    """A spreadsheet's last line may sum up the others. As a row, it would be a far outlier."""
+    if not len(batch.rows) or not _TOTAL.match(piece.rstrip(b" \t\r\n,;").rpartition(b"\n")[2]):
+        return batch
+    batch.rows[-1] = np.nan
+    return replace(batch, fault=batch.fault or (len(batch.rows) - 1, None, "looks like a line of totals"))
 
 
 def _outside_quotes(codes: Array, positions: Array) -> Array:

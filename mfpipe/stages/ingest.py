@@ -143,7 +143,7 @@ def _notes(table: Table) -> list[str]:
 def hash_ids(ids: Array | None) -> str | None:
     if ids is None:
         return None
-    return hashlib.sha256(repr(ids.tolist()).encode() if ids.dtype.kind == "T" else ids.tobytes()).hexdigest()
+    return hashlib.sha256("\0".join(ids.tolist()).encode() if ids.dtype.kind == "T" else ids.tobytes()).hexdigest()
 
 
 def _read(table: Table, block_rows: int, block: int) -> tuple[int, Rows]:

@@ -1,7 +1,8 @@
 """Copy inputs that can only be streamed into the store, once. Everything later reads that copy."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,7 @@ def _parse_shard(checkpoint: Checkpoint, shards: Sequence[Shard], shard: int) ->
     (stream, file), step = shards[shard], checkpoint.step(_step(shard))
     counts: list[int] = []
     n_values, n_empty, id_type = 0, 0, None
-    for batch in stream.batches():
+    for batch in _one_ahead(stream.batches()):
         n_empty += batch.n_empty
         if batch.rows.shape[0]:
             outputs = _outputs(batch, stream.ids_may_be_integers)
@@ -123,6 +124,15 @@ def _parse_shard(checkpoint: Checkpoint, shards: Sequence[Shard], shard: int) ->
         with file.reading():
             file.confirm()
     return {"counts": counts, "n_values": int(n_values), "n_empty": n_empty, "id_type": id_type}
+
+
+def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Read the next batch while this one is saved. A single shard would otherwise leave all cores but one idle."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = reader.submit(next, batches, None)
+            yield batch
 
 
 def _outputs(batch: Batch, ids_may_be_integers: bool) -> Outputs:

@@ -31,6 +31,7 @@ def written(content):
         (",0,1\n4,1.5,2\n2,3,4.25\n9,5.5,6\n", ["0", "1"], [4, 2, 9]),
         ('"a" "b"\n"1" 1.5 2\n"2" 3 4.25\n"3" 5.5 6\n', ["a", "b"], [1, 2, 3]),
         ("# a b\n 1.5   2\n 3\t4.25 \n 5.5   6\n", ["a", "b"], None),
+        ("id,a,b\n7.0,1.5,2\n8.0,3,4.25\n9.0,5.5,6\n", ["a", "b"], ["7.0", "8.0", "9.0"]),
         ("1,5 2\n3 4,25\n5,5 6\n", None, None),
         ('name,a,b\n"p,\nq",1.5,2\nr,3,4.25\ns,5.5,6\n', ["a", "b"], ["p,\nq", "r", "s"]),
     ],
@@ -76,7 +77,14 @@ def test_integers_may_turn_to_floats_late(delimiter, last):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("", "no rows"), ("a,b\n", "no rows"), ("a\tb\n1,234\t5\n2,500\t6\n", "decimals or thousands")],
+    [
+        ("", "no rows"),
+        ("a,b\n", "no rows"),
+        ("a\tb\n1,234\t5\n2,500\t6\n", "decimals or thousands"),
+        ('a,b\n0.5,"1,234.5"\n1.5,"2,000.1"\n', 'line 2, column "b" holds "1,234.5"'),
+        ("a,b\n0.5,(3)\n1.5,(4)\n", 'line 2, column "b"'),
+        ("name,a\np,1.5\nq,2\nTotal,3.5\n", "line 4 looks like a line of totals"),
+    ],
 )
 def test_refusals(content, message):
     with pytest.raises(InputError, match=message):
