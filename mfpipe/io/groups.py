@@ -190,7 +190,7 @@ def _length(column: Any) -> tuple[int, ...] | None:
 def _read_column(column: Any, span: slice) -> Array:
     """Part of a plain, categorical or nullable column, as int64 or text. A missing value is ""."""
     if _is_array(column):
-        return as_ids((column.asstr("utf-8") if hasattr(column, "asstr") and column.dtype == "O" else column)[span])
+        return as_ids((column.astype("T") if hasattr(column, "asstr") and column.dtype == "O" else column)[span])
     if "codes" in column:
         names = _read_column(column["categories"], slice(None)).astype("T")
         return np.concatenate([names, np.array([""], "T")])[column["codes"][span]]

@@ -124,4 +124,4 @@ def as_ids(values: Array) -> Array:
     """int64 if the dtype fits in it, and otherwise text."""
     if values.dtype.kind in "iu" and np.can_cast(values.dtype, np.int64):
         return values.astype(np.int64)
-    return (np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values).astype("T")
+    return (np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values).astype("T", copy=False)
