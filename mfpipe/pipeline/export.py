@@ -67,7 +67,7 @@ def rows_sheet(name: str, columns: list[str], ingest: Checkpoint, step: Step, va
         ingest["n_blocks"],
         columns,
         partial(step.read_once, name=values),
-        id_column=ingest.manifest["facts"].get("id_column"),
+        id_column=ingest["id_column"],
         ids=None if ids.read(0, "ids") is None else partial(ids.read_once, name="ids"),
         extras={extra: partial(step.read_once, name=extra) for extra in extras},
     )

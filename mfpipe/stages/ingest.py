@@ -94,7 +94,7 @@ def content_hash(surveyed: dict[str, Any]) -> str:
     return digest([surveyed["shape"], [block["sha256"] for block in surveyed["blocks"]]])
 
 
-@stage(version=2)
+@stage(version=1)
 def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Facts:
     """Keep what the survey found, and the rows' ids."""
     (n_rows, n_columns), block_rows, blocks = survey["shape"], survey["block_rows"], survey["blocks"]
@@ -184,9 +184,10 @@ def _survey_block(table: Table, block_rows: int, metric: str, block: int) -> dic
     for buffer in buffers(rows):
         hasher.update(buffer.data)
     invalid = _invalid_rows(rows, metric)
-    values = buffers(rows[~invalid] if invalid.any() else rows)[0].reshape(-1)
+    valid = rows[~invalid] if invalid.any() else rows
+    values = buffers(valid)[0]
     largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
-    some = np.abs(values[:: len(values) // 1000 | 1])
+    some = dense(abs(valid[:: valid.shape[0] // 64 + 1]).max(axis=1)) if valid.shape[0] else values.ravel()
     first = int(invalid.argmax())
     return {
         "sha256": hasher.hexdigest(),
@@ -194,7 +195,7 @@ def _survey_block(table: Table, block_rows: int, metric: str, block: int) -> dic
         "crc32c": _checksum(rows),
         "wide": rows.dtype == np.float64,
         "largest": largest,
-        "typical": float(np.quantile(some[some > 0], 0.9, method="lower")) if some.any() else largest,
+        "typical": float(np.quantile(some[some > 0], 0.5, method="lower")) if some.any() else largest,
         "n_invalid": int(invalid.sum()),
         "fault": (start + first, *_describe(dense(rows[first : first + 1])[0], metric)) if invalid.any() else None,
     }
