@@ -16,7 +16,7 @@ lint: .venv/test
 	$(BIN)/lint-imports
 
 # For example: make bench NAMES="isomap lle"
-bench: .venv/benchmarks
+bench: .venv/test .venv/benchmarks
 	$(BIN)/python -m benchmarks $(NAMES)
 
 $(BIN)/python:

@@ -80,7 +80,7 @@ def embed(
     if prefect:
         from mfpipe import flows
 
-        flows.embed(address_of(source) or source, Store.at(store or DEFAULT_STORE).url, target, settings)
+        flows.embed(source, Store.at(store or DEFAULT_STORE).url, target, settings)
         return open(store or DEFAULT_STORE, settings.result_name)
     where = _store_for(source, store)
     try:
@@ -113,5 +113,5 @@ def _store_for(source: Any, store: Address | None) -> Store:
 
 
 def _discard_if_unnamed(where: Store, store: Address | None) -> None:
-    if store is None and where.url.startswith("memory://"):
+    if store is None and where.in_process:
         where.files.remove("")

@@ -27,6 +27,11 @@ def _listed(names: Any) -> Any:
     return [str(name).strip() for name in names] if isinstance(names, list | tuple) else names
 
 
+def _address(scheduler: Any) -> Any:
+    """In Python, a distributed.Client may stand for its scheduler."""
+    return getattr(getattr(scheduler, "scheduler", None), "address", scheduler)
+
+
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -54,10 +59,13 @@ class Options(BaseModel):
 class Resources(Options):
     """Where the work runs. None of these changes the answer."""
 
-    memory: ByteSize | None = Field(
-        None, gt=0, description="Budget for all local work, such as 2GiB. Default: 80% of what is available."
+    memory: Annotated[ByteSize, Field(gt=0)] | None = Field(
+        None, description="Budget for all local work, such as 2GiB. Default: 80% of what is available."
     )
     workers: PositiveInt | None = Field(None, description="Local threads. Default: all cores.")
+    scheduler: Annotated[str, BeforeValidator(_address)] | None = Field(
+        None, description="The address of a running Dask scheduler, such as tcp://host:8786. Default: run in process."
+    )
 
 
 class Reading(Resources):
@@ -104,6 +112,9 @@ class Settings(Searching):
     )
     replace: bool = Field(False, description="Replace a result that was fitted on another source.")
     n_components: PositiveInt = Field(2, description="Coordinates for each row.")
+    fit_rows: Annotated[int, Field(ge=2)] | None = Field(
+        None, description="Fit on a random sample of this many rows, and place the others as if they were new."
+    )
     disconnected: Literal["keep", "largest", "error"] = Field(
         "keep", description="If the graph falls into pieces: embed them all, embed only the largest, or stop."
     )
@@ -131,6 +142,10 @@ class Choosing(Resources):
     """Which result to read."""
 
     name: str | None = Field(None, description="The result's name. Needed only if the store has several.")
+
+
+class Tidying(Options):
+    dry_run: bool = Field(False, description="Only list what would be freed.")
 
 
 class Demo(Options):

@@ -1,12 +1,16 @@
 """Real servers on loopback, as fixtures."""
 
 import contextlib
+import itertools
+import logging
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
+from unittest import mock
 
 import httpx
 import pytest
@@ -25,11 +29,11 @@ def wait_for(condition, seconds=120):
 
 
 @contextlib.contextmanager
-def background(*arguments, env=None, log=os.devnull):
+def background(*arguments, env=None, log=os.devnull, cwd=None):
     """`python -m arguments`, killed with its children at the end."""
     with open(log, "w") as file:
         command = [sys.executable, "-m", *map(str, arguments)]
-        process = subprocess.Popen(command, env=env, stdout=file, stderr=file, start_new_session=True)
+        process = subprocess.Popen(command, env=env, cwd=cwd, stdout=file, stderr=file, start_new_session=True)
     try:
         yield process
     finally:
@@ -58,3 +62,57 @@ def prefect_server(tmp_path_factory):
     with background("prefect", "server", "start", "--host", "127.0.0.1", "--port", port, env=env, log=home / "log"):
         wait_for(lambda: httpx.get(f"{api}/health").is_success)
         yield PrefectServer(api, env)
+
+
+@contextlib.contextmanager
+def dask_cluster(n_workers, *worker_options, env=None):
+    """Stock `dask scheduler` and one-thread `dask worker` processes, and a client of them."""
+    from distributed import Client
+
+    port, loopback = free_port(), ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+    address = f"tcp://127.0.0.1:{port}"
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(background("dask", "scheduler", "--port", port, *loopback, cwd="/"))
+        for _ in range(n_workers):
+            worker = ("dask", "worker", address, "--nthreads", 1, *loopback, *worker_options)
+            stack.enter_context(background(*worker, env=env, cwd="/"))
+        client = stack.enter_context(Client(address, timeout=60, set_as_default=False))
+        client.wait_for_workers(n_workers, timeout=60)
+        yield client
+
+
+@dataclass
+class S3:
+    env: dict
+    faults: list  # While it is not empty, every seventh request takes one of these statuses off it.
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """moto's S3 server with a bucket named "bucket". This process and its children are pointed at it."""
+    import fsspec
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    moto, faults, requests = DomainDispatcherApplication(create_backend_app), [], itertools.count()
+
+    def flaky(environ, start_response):
+        if not faults or next(requests) % 7:
+            return moto(environ, start_response)
+        start_response(faults.pop(), [("Connection", "close")])
+        return [b"<Error><Code>SlowDown</Code></Error>"]
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = make_server("127.0.0.1", 0, flaky, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    variables = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.port}",
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    with mock.patch.dict(os.environ, variables):
+        fsspec.filesystem("s3").mkdir("bucket")
+        yield S3(dict(os.environ), faults)
+    server.shutdown()

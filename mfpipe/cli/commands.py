@@ -1,12 +1,15 @@
 """The commands."""
 
+import dataclasses
+import sys
+
 from cyclopts import App
 
 from mfpipe import __version__
 from mfpipe.cli import printing
 from mfpipe.cli.options import Request, takes
 from mfpipe.cli.printing import show
-from mfpipe.settings import DEFAULT_STORE, Choosing, Demo, Options, Searching, Settings
+from mfpipe.settings import DEFAULT_STORE, Choosing, Demo, Options, Searching, Settings, Tidying
 
 app = App(
     name="mfpipe",
@@ -52,6 +55,18 @@ def run(request: Request[Settings]) -> None:
 
 
 @app.command(sort_key=2)
+@takes(Settings, "source!", "output", "prefect")
+def plan(request: Request[Settings]) -> None:
+    """Show what `run` would reuse, and the memory and disk that it would take. Writes nothing."""
+    from mfpipe.cli.progress import terminal_monitor
+    from mfpipe.pipeline.plan import plan
+    from mfpipe.store import Store
+
+    found = plan(request.source, Store.at(request.store), request.settings, terminal_monitor())
+    show(dataclasses.replace(request, output=None), found, printing.describe_plan)
+
+
+@app.command(sort_key=3)
 @takes(Searching, "source!", "output!")
 def graph(request: Request[Searching]) -> None:
     """Write the kNN graph alone, as a SciPy CSR matrix in a .npz file."""
@@ -87,3 +102,25 @@ def status(request: Request[Options]) -> None:
     from mfpipe.store import Store
 
     show(request, care.status(Store.at(request.store)), printing.describe_status)
+
+
+@app.command(sort_key=11)
+@takes(Options)
+def verify(request: Request[Options]) -> None:
+    """Check a store against its checksums. Exits with 1 if anything is damaged."""
+    from mfpipe.pipeline import care
+    from mfpipe.store import Store
+
+    found = care.verify(Store.at(request.store))
+    show(request, found, printing.describe_verify)
+    sys.exit(0 if found["ok"] else 1)
+
+
+@app.command(name="gc", sort_key=12)
+@takes(Tidying)
+def collect_garbage(request: Request[Tidying]) -> None:
+    """Free the checkpoints that no result needs."""
+    from mfpipe.pipeline import care
+    from mfpipe.store import Store
+
+    show(request, care.collect_garbage(Store.at(request.store), request.settings.dry_run), printing.describe_gc)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from mfpipe.execution.local import Executor
+from mfpipe.execution.executor import Executor
 from mfpipe.execution.monitor import Monitor
 from mfpipe.store import Checkpoint, Outputs, Step
 from mfpipe.store.step import Receipt

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from mfpipe.execution.cost import Cost, Size
+
 # JSON values for the manifest. Those under "summary" are shown to the user, and "notes" are printed as they are.
+# Those under "size" improve the Size from which later stages project their costs.
 Facts: TypeAlias = dict[str, Any]
 
 
@@ -16,9 +19,13 @@ class Stage:
     compute: Callable[..., Facts]
     needs: tuple[str, ...]
     options: tuple[str, ...]
+    cost: Callable[[Size], Cost]
+    fits: bool = False  # The last stage of a method.
 
 
-def stage(version: int, name: str | None = None) -> Callable[[Callable[..., Facts]], Stage]:
+def stage(
+    version: int, cost: Callable[[Size], Cost], name: str | None = None
+) -> Callable[[Callable[..., Facts]], Stage]:
     """Declare `def name(job, upstream_stage, ..., *, option, ...)` as a stage.
 
     The function receives the checkpoints of the stages that it names, and the settings that it names. Both go into
@@ -32,6 +39,6 @@ def stage(version: int, name: str | None = None) -> Callable[[Callable[..., Fact
         _, *parameters = inspect.signature(compute).parameters.values()
         needs = tuple(each.name for each in parameters if each.kind is not each.KEYWORD_ONLY)
         options = tuple(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
-        return Stage(name or compute.__name__, version, compute, needs, options)
+        return Stage(name or compute.__name__, version, compute, needs, options, cost)
 
     return declare

@@ -8,6 +8,10 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
+import fsspec
+from fsspec.core import split_protocol
+from fsspec.implementations.local import LocalFileSystem
+
 from mfpipe.errors import InputError
 from mfpipe.io.writers import OUR_MARK
 
@@ -18,15 +22,22 @@ def suffix_of(output: str) -> str:
 
 def check_output(output: str, suffixes: Iterable[str], protected: Iterable[str | None]) -> None:
     """Refuse, before any work is done, an output that could not or must not be written."""
-    path = Path(output).expanduser().resolve()
     if suffix_of(output) not in suffixes:
         raise InputError(f"Cannot tell the format of {output}. End its name with one of: {', '.join(suffixes)}.")
-    for other in (Path(each).resolve() for each in protected if each):
-        same = path.exists() and other.exists() and path.samefile(other)
+    fs, target = _locate(output)
+    remote = not isinstance(fs, LocalFileSystem)
+    path = Path(target) if remote else Path(target).resolve()
+    for each in filter(None, protected):
+        if split_protocol(each)[0] not in (fs.protocol if remote else (None, *fs.protocol)):
+            continue
+        other = Path(fs._strip_protocol(each)) if remote else Path(fs._strip_protocol(each)).resolve()
+        same = not remote and path.exists() and other.exists() and path.samefile(other)
         if same or path.match(str(other)) or path.is_relative_to(other) or other.is_relative_to(path):
-            raise InputError(f"Writing {output} would change {other}, which this run uses. Choose another output.")
-    if path.is_dir() and not _is_our_zarr(path):
+            raise InputError(f"Writing {output} would change {each}, which this run uses. Choose another output.")
+    if fs.isdir(target) and not _is_our_zarr(fs, target):
         raise InputError(f"{output} is a folder that mfpipe did not write. Remove it, or choose another output.")
+    if remote:
+        return
     parent = next(folder for folder in path.parents if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise InputError(f"Cannot write {output}: {parent} is not a folder that you can write to.")
@@ -35,7 +46,13 @@ def check_output(output: str, suffixes: Iterable[str], protected: Iterable[str |
 @contextlib.contextmanager
 def staged(output: str) -> Iterator[Path]:
     """A path beside the output, which takes the output's place if the block ends well."""
-    target = Path(output).expanduser().resolve()
+    fs, located = _locate(output)
+    if not isinstance(fs, LocalFileSystem):
+        with tempfile.TemporaryDirectory() as scratch:
+            yield Path(scratch, PurePosixPath(located).name)
+            _upload(Path(scratch, PurePosixPath(located).name), fs, located)
+        return
+    target = Path(located).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=f".{target.name}.", dir=target.parent))
     try:
@@ -47,8 +64,27 @@ def staged(output: str) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _is_our_zarr(path: Path) -> bool:
+def _locate(output: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    try:
+        return fsspec.url_to_fs(output, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"Cannot write the output: {error}. For s3://, install mfpipe's s3 extra.") from None
+
+
+def _upload(path: Path, fs: fsspec.AbstractFileSystem, target: str) -> None:
+    """An object appears whole by itself. A Zarr array appears with its metadata, so that is uploaded last."""
+    if path.is_file():
+        fs.put_file(str(path), target)
+        return
+    if fs.exists(target):
+        fs.rm(f"{target}/zarr.json")
+        fs.rm(target, recursive=True)
+    fs.put(f"{path}/c/", f"{target}/c/", recursive=True)
+    fs.put_file(f"{path}/zarr.json", f"{target}/zarr.json")
+
+
+def _is_our_zarr(fs: fsspec.AbstractFileSystem, path: str) -> bool:
     with contextlib.suppress(OSError, ValueError, KeyError):
-        ours = json.loads((path / "zarr.json").read_bytes())["attributes"] == OUR_MARK
-        return ours and set(os.listdir(path)) <= {"zarr.json", "c"}
+        ours = json.loads(fs.cat_file(f"{path}/zarr.json"))["attributes"] == OUR_MARK
+        return ours and {PurePosixPath(name).name for name in fs.ls(path, detail=False)} <= {"zarr.json", "c"}
     return False

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from mfpipe.arrays import Array, entry_rows, groups
-from mfpipe.execution import Facts, Job, stage
+from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.mds import landmark_mds, triangulate
 from mfpipe.kernels.moments import add_up, moments_by_piece
 from mfpipe.kernels.paths import through_neighbors
 from mfpipe.methods.method import ON_GRAPH, Method, require_room
 from mfpipe.solvers.blocked import BlockedMatrix
-from mfpipe.solvers.geodesics import Geodesics, find_geodesics
+from mfpipe.solvers.geodesics import Geodesics, find_geodesics, geodesics_cost, n_lanes
 from mfpipe.stages.graph import Graph, undirected
 from mfpipe.stages.landmarks import choose_landmarks
 from mfpipe.stages.model import Model, Newcomers
@@ -24,7 +24,7 @@ from mfpipe.store import Checkpoint, Outputs, Step
 SPARE_AXES = 14
 
 
-@stage(version=1)
+@stage(version=1, cost=geodesics_cost)
 def geodesics(
     job: Job, partition: Checkpoint, graph: Checkpoint, undirected: Checkpoint, *, n_landmarks: int | str, seed: int
 ) -> Facts:
@@ -34,14 +34,23 @@ def geodesics(
     return {"summary": {"n_landmarks": Geodesics(job.checkpoint).n_lanes}}
 
 
-@stage(version=1)
+def _mds_cost(size: Size) -> Cost:
+    return Cost(shared=14 * n_lanes(size) ** 2 * (1 if n_lanes(size) > 1000 else 3))
+
+
+@stage(version=1, cost=_mds_cost)
 def mds(job: Job, graph: Checkpoint, geodesics: Checkpoint, *, n_components: int) -> Facts:
     require_room(graph, n_components)
     job.once("operators", _scale_landmarks, Geodesics(geodesics), n_components + SPARE_AXES)
     return {}
 
 
-@stage(version=1)
+def _nystrom_cost(size: Size) -> Cost:
+    wide = 8 * (size.d + SPARE_AXES)
+    return Cost(task=size.block * (4.3 * n_lanes(size) + 4 * wide), disk=8 * size.d * size.n, scratch=wide * size.n)
+
+
+@stage(version=1, cost=_nystrom_cost)
 def nystrom(
     job: Job,
     prepare: Checkpoint,

@@ -10,16 +10,16 @@ from mfpipe.kernels.moments import add_up, moments_by_piece
 from mfpipe.kernels.nearest import Points
 from mfpipe.methods.method import ON_GRAPH, Method, require_room
 from mfpipe.solvers.blocked import BlockedMatrix
-from mfpipe.solvers.spectral import smallest_eigenvectors
+from mfpipe.solvers.spectral import eigensolve_cost, smallest_eigenvectors, survey_matrix
 from mfpipe.stages.classes import open_classes
 from mfpipe.stages.graph import Graph, both_ways
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.stages.partition import Cells
-from mfpipe.stages.patches import patches, sample_patches
+from mfpipe.stages.patches import patches, patches_cost, sample_patches
 from mfpipe.store import Checkpoint, Outputs, Step
 
 
-@stage(version=1)
+@stage(version=1, cost=patches_cost)
 def weights(job: Job, partition: Checkpoint, graph: Checkpoint, *, reg: float | str, n_components: int) -> Facts:
     fitted = Graph(graph, Cells(partition))
     if isinstance(reg, str):
@@ -34,11 +34,14 @@ def weights(job: Job, partition: Checkpoint, graph: Checkpoint, *, reg: float | 
         lists, anchors = both_ways(job, "undirected", fitted.lists, keep=False), None
     else:
         lists, anchors = open_classes(job, fitted)
-    job.map("rows", lists.n_blocks, _weigh_block, fitted, lists, anchors, rule)
-    return {"summary": {"reg": float(rule.read(0, "ridge")[0]), "patch_rank": rule.read(0, "rank") or None}}
+    rows = job.map("rows", lists.n_blocks, _weigh_block, fitted, lists, anchors, rule)
+    return {
+        "size": survey_matrix(job, BlockedMatrix(rows, "matrix", lists.starts), fitted.blocks),
+        "summary": {"reg": float(rule.read(0, "ridge")[0]), "patch_rank": rule.read(0, "rank") or None},
+    }
 
 
-@stage(version=1)
+@stage(version=1, cost=eigensolve_cost)
 def eigensolve(
     job: Job, partition: Checkpoint, graph: Checkpoint, weights: Checkpoint, *, n_components: int, solver: str
 ) -> Facts:

@@ -26,7 +26,7 @@ def export(fitted: Fitted, output: str, resources: Resources, monitor: Monitor) 
 def write_result(runner: Runner, fitted: Fitted, output: str) -> None:
     sheet = sheet_of(fitted)
     if _wants_graph(fitted, output):
-        runner.adopt(fitted.pointer["checkpoints"])
+        runner.adopt(fitted.pointer)
         ingest, settings = runner.checkpoints["ingest"], fitted.pointer["settings"]
         graphs = {
             "distances": edges_of(ingest, runner.run(knn)),
@@ -80,4 +80,7 @@ def edges_of(ingest: Checkpoint, graph: Checkpoint) -> Edges:
 
 
 def _wants_graph(fitted: Fitted, output: str) -> bool:
-    return suffix_of(output) == ".h5ad" and "neighbors" in fitted.pointer["checkpoints"]
+    """With --fit-rows there is no graph of all rows."""
+    summary = fitted.summary
+    all_fitted = summary["n_fitted"] + summary["n_invalid"] == summary["n_rows"]
+    return suffix_of(output) == ".h5ad" and "neighbors" in fitted.pointer["checkpoints"] and all_fitted

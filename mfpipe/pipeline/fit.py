@@ -7,35 +7,28 @@ from mfpipe.execution import Monitor
 from mfpipe.io.outputs import check_output, staged
 from mfpipe.io.sources import address_of, open_source
 from mfpipe.io.writers import WRITERS, write_npz
-from mfpipe.methods import find_method
 from mfpipe.pipeline.export import edges_of, write_result
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.recipes import graph_stages, stages_of
 from mfpipe.pipeline.runner import running
 from mfpipe.settings import Searching, Settings
-from mfpipe.stages.extend import extend
 from mfpipe.stages.ingest import content_hash
-from mfpipe.stages.model import Model
-from mfpipe.stages.result import result
 from mfpipe.store import DamageError, Store
 
 
 def fit(source: Any, store: Store, settings: Settings, monitor: Monitor, output: str | None = None) -> Fitted:
     """Fit, resuming and reusing what the store holds, and publish the result under its name."""
-    *fitting, _, _ = stages_of(settings)
+    stages = stages_of(settings)
     opened, address = open_source(source, settings), address_of(source)
     if output:
         check_output(output, WRITERS, [address, store.url])
 
     def work() -> Fitted:
-        take_in(runner, opened, settings)
+        take_in(runner, opened, settings, stages)
         origin = {"address": address, "content": content_hash(runner.options["survey"])}
         _refuse_to_replace(runner.store, settings, origin)
-        runner.walk(fitting)
-        runner.context["fit"] = runner.context[fitting[-1].name]
-        runner.context["model"] = Model(runner.checkpoints, find_method(settings.method).place)
-        runner.walk([extend, result])
+        runner.walk(stages)
         fitted = Fitted.of(runner, settings, origin)
         if runner.reports["result"].status == "reused":
             fitted.check()
@@ -55,7 +48,8 @@ def neighbor_graph(source: Any, store: Store, settings: Searching, monitor: Moni
     check_output(output, [".npz"], [address_of(source), store.url])
 
     def work() -> dict[str, Any]:
-        take_in(runner, opened, settings)
+        runner.options["fit_rows"] = None
+        take_in(runner, opened, settings, stages)
         runner.walk(stages)
         with staged(output) as path:
             write_npz(path, edges_of(runner.checkpoints["ingest"], runner.checkpoints["knn"]))

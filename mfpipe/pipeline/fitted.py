@@ -10,7 +10,7 @@ from mfpipe.methods import find_method
 from mfpipe.pipeline.runner import Runner
 from mfpipe.settings import Resources, Settings
 from mfpipe.stages.model import Model
-from mfpipe.store import Checkpoint, Step, Store
+from mfpipe.store import Checkpoint, DamageError, Step, Store
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Fitted:
         pointer = {
             "settings": settings.model_dump(mode="json", exclude={"replace", *Resources.model_fields}),
             "source": source,
-            "checkpoints": {name: checkpoint.key for name, checkpoint in runner.checkpoints.items()},
+            "checkpoints": {name: checkpoint.key for name, checkpoint in runner.checkpoints.items() if name != "parse"},
             "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             "summary": about | runner.summary(),
         }
@@ -62,5 +62,5 @@ class Fitted:
 
     def check(self) -> None:
         """Raise DamageError unless the result's own arrays are whole."""
-        for block in range(self.model["ingest"]["n_blocks"]):
-            self.blocks.check(block)
+        for path in self.model["result"].damage():
+            raise DamageError(path)

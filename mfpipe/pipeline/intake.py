@@ -1,26 +1,50 @@
 """The start of every job that reads an input."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from mfpipe.execution import Job
+from mfpipe.execution import Job, Stage
 from mfpipe.execution.local import LocalExecutor
 from mfpipe.io.sources import Source
 from mfpipe.io.table import Stream, Table
 from mfpipe.io.views import Concatenation, Copied
+from mfpipe.pipeline.budget import require_room
 from mfpipe.pipeline.runner import Runner
 from mfpipe.settings import Reading
-from mfpipe.stages.ingest import ingest, survey
+from mfpipe.stages.ingest import as_floats, ingest, survey
 from mfpipe.stages.parse import ParsedTable, identify, parse
 
 
-def take_in(runner: Runner, opened: Source, settings: Reading, copy: bool = False) -> None:
+def estimated_shape(opened: Source) -> dict[str, Any]:
+    """What `ingest` will find, as far as the start of the input tells."""
+    estimate, first = opened.estimate(), opened.first
+    head = first.read(0, min(first.n_rows, 64)) if isinstance(first, Table) and first.n_rows else None
+    return {
+        "n_rows": max(estimate.n_rows, 1),
+        "n_columns": estimate.n_columns,
+        "row_width": estimate.n_columns if estimate.values_per_row is None else 2 * estimate.values_per_row,
+        "dtype": "float64" if head is None else as_floats(head).dtype.name,
+    }
+
+
+def intake_stages(opened: Source) -> list[Stage]:
+    return [parse, ingest] if opened.estimate().parsed else [ingest]
+
+
+def take_in(runner: Runner, opened: Source, settings: Reading, later: Sequence[Stage] = ()) -> None:
     """Parse an input if need be, then check and hash it, which gives the key of the first stage.
 
-    With `copy`, an input that only this process can read is first copied into the store, for workers elsewhere.
+    If the store has nothing to reuse, a job whose `later` stages cannot fit is refused before even that.
     """
     runner.options |= settings.model_dump()
-    copy = copy and opened.in_memory
+    runner.shape = estimated_shape(opened)
+    if later and not runner.store.checkpoints():
+        require_room(later, runner.size, runner.executor.memory, runner.store)
+    copy = bool(settings.scheduler) and opened.in_memory  # Workers elsewhere can read it only from the store.
+    if not opened.in_memory:
+        problem = f"cannot read {opened.name}. Put it on shared storage"
+        runner.executor.require(opened.files[0].info, problem)
     with _in_this_process(runner) if copy else contextlib.nullcontext():
         tables = _as_tables(runner, opened, copy)
     table = runner.context["table"] = tables[0] if len(tables) == 1 else Concatenation(opened.name, tables)

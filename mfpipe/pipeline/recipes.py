@@ -1,5 +1,6 @@
 """Which stages a job runs after `ingest`, given its settings."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from mfpipe.errors import InputError
@@ -22,7 +23,9 @@ def stages_of(settings: Settings) -> list[Stage]:
     method = find_method(settings.method)
     if method.needs_rows and settings.metric == "precomputed":
         raise InputError(f"--method {settings.method} needs the rows themselves, not --metric precomputed. Try isomap.")
-    return _suited([prepare, partition, *method.stages, extend, result], settings, f"--method {settings.method}")
+    *earlier, last = method.stages
+    stages = [prepare, partition, *earlier, dataclasses.replace(last, fits=True), extend, result]
+    return _suited(stages, settings, f"--method {settings.method}")
 
 
 def graph_stages(settings: Searching) -> list[Stage]:

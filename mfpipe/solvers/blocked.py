@@ -26,12 +26,13 @@ class BlockedMatrix:
     def block(self, block: int) -> Sparse:
         return self.step.read(block, self.name)
 
-    def entries(self, block: int) -> int:
-        return self.step.shape(block, self.name)[0]
+    @property
+    def n_entries(self) -> int:
+        return sum(self.step.shape(block, self.name)[0] for block in range(self.n_blocks))
 
     def whole(self) -> Sparse:
         """All blocks in one matrix, without ever holding them twice."""
-        total = sum(self.entries(block) for block in range(self.n_blocks))
+        total = self.n_entries
         index = np.int32 if max(total, self.n_rows) < 2**31 else np.int64
         values = np.empty(total, self.step.receipt(0)["arrays"][self.name][0]["dtype"])
         columns, indptr = np.empty(total, index), np.zeros(self.n_rows + 1, index)

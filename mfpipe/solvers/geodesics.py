@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mfpipe.arrays import Array
-from mfpipe.execution import Job
+from mfpipe.execution import Cost, Job, Size
 from mfpipe.kernels.paths import relax
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.store import Checkpoint, Outputs, Segments, Step, cache
@@ -51,6 +51,18 @@ class Geodesics:
         paths = self.checkpoint.step("paths")
         for batch in range(math.ceil(self.n_lanes / paths.read(0, "stop"))):
             yield paths, batch, slice(paths.read(batch, "start"), paths.read(batch, "stop"))
+
+
+def n_lanes(size: Size) -> int:
+    return size.n if size.options["n_landmarks"] == "all" else int(min(size.n, size.options["n_landmarks"]))
+
+
+def geodesics_cost(size: Size) -> Cost:
+    """Each process holds the whole graph, and each task the distances of its lanes."""
+    lanes, index = n_lanes(size), 4 if size.edges < 2**31 else 8
+    task = 4 * (size.n + lanes) * (lanes_per_task(size.n, lanes) + 2) + 48 * size.block
+    graph = (4 + index) * size.edges + index * size.n
+    return Cost(task=task, shared=graph, disk=4 * lanes * (size.n + lanes), estimate=not size.counted_edges)
 
 
 def lanes_per_task(n_rows: int, n_lanes: int) -> int:

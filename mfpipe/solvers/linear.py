@@ -1,5 +1,6 @@
 """Two ways to solve with a graph's matrix, which suit opposite data, and the choice between them."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol
@@ -69,23 +70,32 @@ class IterativeSolver:
         )[0]
 
 
-def survey_levels(matrix: Sparse, root: int) -> tuple[int, int]:
-    """The widest level and the number of levels of a breadth-first search: about the graph's cut, and its diameter."""
+def survey_levels(matrix: Sparse, root: int, n: int) -> tuple[int, int]:
+    """About the cut and diameter of a piece of n rows: the widest level of a breadth-first search, and the levels."""
     hops = np.full(matrix.shape[0], np.inf, np.float32)
     hops[root] = 0
     steps = sp.csr_array((np.ones(matrix.nnz, np.float32), matrix.indices, matrix.indptr), shape=matrix.shape)
     relax(steps, hops, np.array([root]))
     levels = np.bincount(hops[np.isfinite(hops)].astype(np.int64))
-    return int(levels.max() * len(hops) / levels.sum()), len(levels)
+    return int(levels.max() * min(n / levels.sum(), 2)), len(levels)
 
 
-def solvers_for(matrix: Sparse, root: int, choice: str) -> dict[str, Solver]:
-    """The solvers to try, in order, by the name of their path."""
-    cut, diameter = survey_levels(matrix, root)
-    direct: dict[str, Solver] = {"direct": DirectSolver(matrix)}
-    if choice == "iterative":
-        return {"iterative": IterativeSolver(matrix, 20_000)}
+def factor_bytes(n: float, entries: float, cut: float) -> float:
+    """A fit to SuperLU's measured peaks: the fill of a flat sheet, and the dense blocks of the widest cuts."""
+    return 2.3 * n * (entries / n) ** 1.5 * math.log2(n + 2) + 60 * cut**2
+
+
+def paths_for(n: float, entries: float, cut: float, diameter: float, choice: str, room: float) -> list[str]:
+    """The paths to try, in order, given the memory that is left for a factor."""
+    if choice != "auto":
+        return [choice]
+    fits = factor_bytes(n, entries, cut) <= room
     # A factor ends in a dense block as wide as the cut. A Krylov solve crosses the graph a number of times.
-    if choice == "auto" and cut**3 > 1000 * diameter * matrix.nnz:
-        return {"iterative": IterativeSolver(matrix, 100 * diameter)} | direct
-    return direct
+    return ["iterative", *["direct"] * fits] if cut**3 > 1000 * diameter * entries else ["direct"]
+
+
+def solvers_for(matrix: Sparse, choice: str, room: float) -> dict[str, Solver]:
+    cut, diameter = survey_levels(matrix, 0, matrix.shape[0])
+    paths = paths_for(matrix.shape[0], matrix.nnz, cut, diameter, choice, room)
+    most_steps = 100 * diameter if len(paths) > 1 else 20_000
+    return {path: DirectSolver(matrix) if path == "direct" else IterativeSolver(matrix, most_steps) for path in paths}

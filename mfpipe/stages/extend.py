@@ -3,13 +3,29 @@
 import numpy as np
 
 from mfpipe.arrays import Array, groups
-from mfpipe.execution import Facts, Job, stage
+from mfpipe.execution import Cost, Facts, Job, Size, stage
+from mfpipe.solvers.geodesics import n_lanes
 from mfpipe.stages.graph import ASIDE
 from mfpipe.stages.model import Model
+from mfpipe.stages.patches import GATHERED_BYTES
+from mfpipe.stages.search import search_bytes
 from mfpipe.store import Checkpoint, Outputs, Step
 
 
-@stage(version=1)
+def placing_bytes(size: Size, n_rows: float) -> float:
+    """To search for some rows' neighbours, and then to hold either those or the rows' distances to landmarks."""
+    return search_bytes(size, n_rows) + max(
+        4 * n_lanes(size) * n_rows, min(2 * GATHERED_BYTES, 2 * size.k * n_rows * size.row_bytes)
+    )
+
+
+def _extend_cost(size: Size) -> Cost:
+    return Cost(
+        task=placing_bytes(size, size.block / 4), cache=size.n * size.row_bytes / 4, disk=size.n * (8 * size.d + 4)
+    )
+
+
+@stage(version=1, cost=_extend_cost)
 def extend(job: Job, model: Model, fit: Checkpoint) -> Facts:
     n_blocks = model.cells.n_blocks
     outlines = job.map("outlines", n_blocks, _outline, model, keep=False)
@@ -20,6 +36,7 @@ def extend(job: Job, model: Model, fit: Checkpoint) -> Facts:
 
 def laid_out(layout: Step, coordinates: Array, piece: Array) -> Array:
     """From a piece's own coordinates to the result's."""
+    piece = np.maximum(piece, 0)
     return coordinates * layout.read(0, "factors")[piece] + layout.read(0, "shifts")[piece]
 
 
@@ -72,6 +89,6 @@ def _finish_block(model: Model, layout: Step, block: int) -> Outputs:
         coordinates[aside], piece[aside], _ = model.extend(
             model.cells.points(block)[aside], model.cells.homes(block)[aside]
         )
-    coordinates = laid_out(layout, coordinates, np.maximum(piece, 0))
+    coordinates = laid_out(layout, coordinates, piece)
     coordinates[piece < 0] = np.nan
     return {"coordinates": coordinates, "piece": np.maximum(piece, -1), "n_lost": (piece == ASIDE).sum()}

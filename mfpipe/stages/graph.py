@@ -10,7 +10,7 @@ import numpy as np
 
 from mfpipe.arrays import Array, Sparse, as_entries, entry_rows, groups, keep_entries, nearest_entries
 from mfpipe.errors import InputError
-from mfpipe.execution import Facts, Job, stage
+from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
 from mfpipe.kernels.nearest import Points
 from mfpipe.kernels.paths import merge_edges
@@ -18,7 +18,7 @@ from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.components import Components, find_components
 from mfpipe.stages.neighbors import neighbor_lists
 from mfpipe.stages.partition import Cells
-from mfpipe.stages.search import Effort, Search
+from mfpipe.stages.search import Effort, Search, search_bytes
 from mfpipe.stages.twins import without_twins
 from mfpipe.store import Checkpoint, Outputs, Step
 
@@ -58,7 +58,14 @@ class Graph:
         return self.blocks.read(block, "piece")
 
 
-@stage(version=1)
+def _graph_cost(size: Size) -> Cost:
+    lists = size.n * (8 * size.k + 12)
+    return Cost(
+        task=max(80 * size.k * size.block, search_bytes(size, size.block)), cache=lists, disk=lists, scratch=1.3 * lists
+    )
+
+
+@stage(version=1, cost=_graph_cost)
 def graph(job: Job, partition: Checkpoint, neighbors: Checkpoint, *, disconnected: str) -> Facts:
     cells, k, asked = Cells(partition), neighbors["k"], neighbors["asked"]
     _require_distinct(cells, asked or 1)
@@ -106,10 +113,15 @@ def graph(job: Job, partition: Checkpoint, neighbors: Checkpoint, *, disconnecte
     }
 
 
-@stage(version=1)
+def _undirected_cost(size: Size) -> Cost:
+    return Cost(
+        task=110 * size.k * size.block, disk=8 * size.edges + 4 * size.n, scratch=4 * size.k * size.n, estimate=True
+    )
+
+
+@stage(version=1, cost=_undirected_cost)
 def undirected(job: Job, partition: Checkpoint, graph: Checkpoint) -> Facts:
-    both_ways(job, "rows", Graph(graph, Cells(partition)).lists)
-    return {}
+    return {"size": {"counted_edges": both_ways(job, "rows", Graph(graph, Cells(partition)).lists).n_entries}}
 
 
 def both_ways(job: Job, name: str, lists: BlockedMatrix, keep: bool = True) -> BlockedMatrix:

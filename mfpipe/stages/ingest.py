@@ -10,7 +10,7 @@ import numpy as np
 
 from mfpipe.arrays import Array, Rows, buffers, dense, entry_rows, from_counts
 from mfpipe.errors import InputError
-from mfpipe.execution import Facts, Job, stage
+from mfpipe.execution import Cost, Facts, Job, stage
 from mfpipe.io.columns import quoted
 from mfpipe.io.table import Table
 from mfpipe.store import Checkpoint, Outputs
@@ -94,7 +94,7 @@ def content_hash(surveyed: dict[str, Any]) -> str:
     return digest([surveyed["shape"], [block["sha256"] for block in surveyed["blocks"]]])
 
 
-@stage(version=1)
+@stage(version=1, cost=lambda size: Cost(task=3 * size.input_block * max(size.input_bytes, 16)))
 def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Facts:
     """Keep what the survey found, and the rows' ids."""
     (n_rows, n_columns), block_rows, blocks = survey["shape"], survey["block_rows"], survey["blocks"]

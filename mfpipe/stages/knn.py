@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mfpipe.arrays import Array, entry_rows, from_counts, keep_entries, leading_entries, offsets
-from mfpipe.execution import Facts, Job, stage
+from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.stages.graph import both_ways
@@ -16,7 +16,12 @@ from mfpipe.stages.radius import MOST_NEIGHBORS, too_wide
 from mfpipe.store import Checkpoint, Outputs, Step
 
 
-@stage(version=1)
+def _knn_cost(size: Size) -> Cost:
+    stored = size.n_rows * (12 * size.k + 4)
+    return Cost(task=140 * size.k * max(size.block, size.input_block), cache=12 * size.n, disk=stored, scratch=stored)
+
+
+@stage(version=1, cost=_knn_cost)
 def knn(job: Job, ingest: Checkpoint, prepare: Checkpoint, partition: Checkpoint, neighbors: Checkpoint) -> Facts:
     cells, k = Cells(partition), neighbors["asked"] or MOST_NEIGHBORS + 1
     few = job.map("members", cells.n_blocks, _first_few, cells, k + 1, keep=False)
@@ -28,7 +33,7 @@ def knn(job: Job, ingest: Checkpoint, prepare: Checkpoint, partition: Checkpoint
     return {}
 
 
-@stage(version=1)
+@stage(version=1, cost=_knn_cost)
 def connectivities(job: Job, ingest: Checkpoint, knn: Checkpoint) -> Facts:
     """Symmetric weights in (0, 1] on the same edges, as scanpy's clustering and layouts want them."""
     starts = np.minimum(np.arange(ingest["n_blocks"] + 1) * ingest["block_rows"], ingest["n_rows"])

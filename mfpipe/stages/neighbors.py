@@ -8,13 +8,13 @@ import numpy as np
 
 from mfpipe.arrays import Array, tiles
 from mfpipe.errors import InputError
-from mfpipe.execution import Facts, Job, stage
+from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.distances import pair_distances, squared_distances
 from mfpipe.kernels.hashing import scramble
 from mfpipe.kernels.nearest import NearestLists, Points
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.stages.partition import SMALL, Cells
-from mfpipe.stages.search import EXACT, Effort, Search
+from mfpipe.stages.search import EXACT, Effort, Search, search_bytes
 from mfpipe.store import Checkpoint, Outputs, Step
 
 CHEAP_PROBES = 4  # Cells that a query may always search, needed or not.
@@ -26,7 +26,11 @@ def neighbor_lists(neighbors: Checkpoint, cells: Cells) -> BlockedMatrix:
     return BlockedMatrix(neighbors.step(neighbors["step"]), "lists", cells.starts)
 
 
-@stage(version=1)
+def neighbors_cost(size: Size) -> Cost:
+    return Cost(task=search_bytes(size, size.block), cache=size.n * size.row_bytes, disk=size.n * (8 * size.k + 4))
+
+
+@stage(version=1, cost=neighbors_cost)
 def neighbors(job: Job, partition: Checkpoint, *, n_neighbors: int, recall: float, seed: int) -> Facts:
     """`asked` is the k that the user asked for, and `k` what the distinct rows allow."""
     cells = Cells(partition)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mfpipe.arrays import Array, Rows, buffers, offsets, stack, tiles
-from mfpipe.execution import Facts, Job, stage
+from mfpipe.execution import MIB, Cost, Facts, Job, stage
 from mfpipe.io.files import File
 from mfpipe.io.table import Batch, Stream, Table
 from mfpipe.io.views import spans
@@ -31,7 +31,7 @@ def identify(job: Job, shards: Sequence[Shard], options: Any) -> str:
     return digest([hashes, [piece[3:] for piece in pieces], layouts, options])
 
 
-@stage(version=1)
+@stage(version=1, cost=lambda size: Cost(task=100 * MIB, disk=size.n_rows * size.input_bytes))
 def parse(job: Job, streams: Sequence[Shard], *, content: str) -> Facts:
     """One task for each shard, which saves each batch as it comes."""
     index = job.checkpoint.step("shards")

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Rows, Sparse, entry_rows, from_counts, groups, offsets, stack
-from mfpipe.execution import Facts, Job, stage
+from mfpipe.arrays import Array, Rows, Sparse, as_run, entry_rows, from_counts, groups, offsets, stack
+from mfpipe.execution import MIB, Cost, Facts, Job, Size, stage
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
 from mfpipe.io.table import Table
 from mfpipe.kernels.cells import CellIndex, fit_cells
@@ -111,26 +111,42 @@ class Cells:
         return Points(rows, sketch, np.full(rows.shape[0], -1)), index(sketch)
 
 
-@stage(version=1)
+def partition_cost(size: Size) -> Cost:
+    moving = 3.5 * max(size.block * (size.row_bytes + 16), size.input_block * size.input_bytes)
+    sketching = 6 * min(size.n, SKETCH_SAMPLE) * size.row_bytes + 32 * min(256 * size.n_columns, 2**25)
+    cutting = 3 * SAMPLE_PER_CELL * size.n / cell_size(size.n, int(size.block)) * min(size.row_bytes, 1024) / 4
+    stored = size.n * (size.row_bytes + 12)
+    return Cost(task=max(moving, sketching + cutting), cache=32 * MIB, disk=stored, scratch=1.1 * stored)
+
+
+@stage(version=1, cost=partition_cost)
 def partition(
-    job: Job, table: Table, ingest: Checkpoint, prepare: Checkpoint, *, seed: int, block_rows: int | None
+    job: Job,
+    table: Table,
+    ingest: Checkpoint,
+    prepare: Checkpoint,
+    *,
+    seed: int,
+    block_rows: int | None,
+    fit_rows: int | None,
 ) -> Facts:
     source, prepared, cells = Input(table, ingest), Preparation(prepare), Cells(job.checkpoint)
-    n = ingest["n_valid"]
+    n = min(ingest["n_valid"], fit_rows or ingest["n_valid"])
     block_rows = block_rows or rows_per_block(n, prepare["row_width"])
     cell_rows = cell_size(n, block_rows)
     n_sampled = min(n, max(SKETCH_SAMPLE, SAMPLE_PER_CELL * n // cell_rows))
 
-    sample = job.map("sample", source.n_blocks, _sample, source, prepared, n_sampled, seed, keep=False)
+    sample = job.map("sample", source.n_blocks, _sample, source, prepared, n, n_sampled, seed, keep=False)
     job.once("cells", _fit_cells, sample, source.n_blocks, n_sampled, n, cell_rows, block_rows, seed)
     n_blocks = len(cells.first_cells) - 1
-    mail = shuffle(job, "route", source.n_blocks, n_blocks, partial(_route, source, prepared, cells))
+    mail = shuffle(job, "route", source.n_blocks, n_blocks, partial(_route, source, prepared, cells, n, seed))
     job.map("rows", n_blocks, _fill_block, cells, mail)
     job.once("index", _index, cells, n_blocks)
     return {
         "n_members": n,
         "metric": prepare["metric"],
-        "summary": {"n_distinct": cells.n_rows},
+        "summary": {"n_fitted": n, "n_distinct": cells.n_rows},
+        "size": {"n": cells.n_rows, "block": int(np.diff(cells.starts).max())},
     }
 
 
@@ -139,8 +155,15 @@ def cell_size(n_rows: int, block_rows: int) -> int:
     return max(8, min(max(256, math.isqrt(n_rows) // 6), block_rows // 4))
 
 
-def _sample(source: Input, prepared: Preparation, count: int, seed: int, block: int) -> Outputs:
-    return {"rows": prepared(source.read(block)[1][source.draw(count, (seed, 0), block)])}
+def _fitted_rows(source: Input, n: int, seed: int, block: int) -> tuple[Array, Rows]:
+    (numbers, rows), drawn = source.read(block), as_run(source.draw(n, (seed, 0), block))
+    return numbers[drawn], rows[drawn]
+
+
+def _sample(source: Input, prepared: Preparation, n: int, count: int, seed: int, block: int) -> Outputs:
+    numbers, rows = _fitted_rows(source, n, seed, block)
+    share = min(len(numbers), math.ceil(len(numbers) * count / n))
+    return {"rows": prepared(rows[np.sort(np.random.default_rng([seed, 1, block]).choice(len(numbers), share, False))])}
 
 
 def _fit_cells(
@@ -150,8 +173,9 @@ def _fit_cells(
     few = _distinct(stack([sample.read_once(part, "rows")[::stride].copy() for part in range(n_parts)]))
     projection = fit_sketch(few, 256 if n_rows > SMALL else 16, np.random.default_rng(seed))
     parts = (sample.read_once(part, "rows") for part in range(n_parts))
-    sketch = _distinct(stack([projection(part) if projection else part for part in parts]))
-    n_distinct = n_rows * len(sketch) / n_sampled
+    sketches = stack([projection(part) if projection else part for part in parts])
+    sketch = _distinct(sketches)
+    n_distinct = n_rows * len(sketch) / len(sketches)
     n_cells = max(1, min(round(n_distinct / cell_rows), len(sketch) // 4))
     centroids, districts, first_cells = fit_cells(sketch, n_cells, math.ceil(n_distinct / block_rows), seed)
     sketching = {"centre": projection.centre, "axes": projection.axes} if projection else {}
@@ -162,8 +186,8 @@ def _distinct(rows: Rows) -> Rows:
     return rows[first_copies(rows) == np.arange(rows.shape[0])]
 
 
-def _route(source: Input, prepared: Preparation, cells: Cells, block: int) -> tuple[Array, Columns]:
-    numbers, rows = source.read(block)
+def _route(source: Input, prepared: Preparation, cells: Cells, n: int, seed: int, block: int) -> tuple[Array, Columns]:
+    numbers, rows = _fitted_rows(source, n, seed, block)
     members = from_counts(np.ones(len(numbers), bool), numbers, np.ones(len(numbers), int), source.table.n_rows)
     columns = _merge_copies({"rows": prepared(rows), "members": members})
     points, homes = cells.locate(columns["rows"])

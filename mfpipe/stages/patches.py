@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mfpipe.arrays import Array, Sparse, buffers, groups, tiles
-from mfpipe.execution import Job
+from mfpipe.execution import MIB, Cost, Job, Size
 from mfpipe.kernels.local import centred, flat_rank, leading_directions, local_grams
 from mfpipe.kernels.nearest import Points
 from mfpipe.stages.graph import Graph
@@ -21,6 +21,22 @@ class Patches:
     rows: Array  # (m,) positions among the centres
     entries: Array  # (m, k) positions among the stored entries of their lists
     grams: Array  # (m, k, k)
+
+
+def patches_cost(size: Size) -> Cost:
+    """Of a stage that turns patches into a matrix, and then surveys all of it."""
+    task = (
+        size.block * (size.row_bytes + 110 * size.k) + min(2 * GATHERED_BYTES, 2 * size.n * size.row_bytes) + 16 * MIB
+    )
+    matrix = 12 * (size.edges + size.n)
+    return Cost(
+        task=task,
+        shared=matrix + 24 * size.n,
+        cache=size.n * size.row_bytes,
+        disk=matrix,
+        scratch=matrix,
+        estimate=True,
+    )
 
 
 def patches(cells: Cells, points: Points, lists: Sparse, space: str) -> Iterator[Patches]:

@@ -14,16 +14,16 @@ from mfpipe.arrays import (
     offsets,
 )
 from mfpipe.errors import InputError
-from mfpipe.execution import Facts, Job, stage
+from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.io.table import Table
 from mfpipe.stages.ingest import Input
-from mfpipe.stages.partition import Cells
+from mfpipe.stages.partition import Cells, partition_cost
 from mfpipe.stages.prepare import Preparation
 from mfpipe.stages.search import EXACT
 from mfpipe.store import Checkpoint, Outputs
 
 
-@stage(version=1, name="partition")
+@stage(version=1, cost=partition_cost, name="partition")
 def given_rows(job: Job, table: Table, ingest: Checkpoint, prepare: Checkpoint) -> Facts:
     """With no coordinates to sort by, the rows stay in input order, and each block is one cell."""
     n, n_blocks = ingest["n_rows"], ingest["n_blocks"]
@@ -34,10 +34,14 @@ def given_rows(job: Job, table: Table, ingest: Checkpoint, prepare: Checkpoint) 
     job.map("rows", n_blocks, _copy_block, Input(table, ingest), Preparation(prepare))
     job.once("cells", _one_cell_each, n_blocks)
     job.once("index", _index, Cells(job.checkpoint), n_blocks)
-    return {"n_members": n, "metric": "precomputed", "summary": {"n_distinct": n}}
+    return {"n_members": n, "metric": "precomputed", "summary": {"n_fitted": n, "n_distinct": n}}
 
 
-@stage(version=1, name="neighbors")
+def _given_neighbors_cost(size: Size) -> Cost:
+    return Cost(task=12 * size.block * size.row_bytes, disk=size.n * (8 * size.k + 4))
+
+
+@stage(version=1, cost=_given_neighbors_cost, name="neighbors")
 def given_neighbors(
     job: Job, prepare: Checkpoint, partition: Checkpoint, *, n_neighbors: int, radius: float | None
 ) -> Facts:

@@ -9,15 +9,21 @@ import scipy.sparse as sp
 
 from mfpipe.arrays import Rows, dense, entry_rows
 from mfpipe.errors import InputError
-from mfpipe.execution import Facts, Job, stage
+from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.io.table import Table
 from mfpipe.kernels.distances import squared_norms
 from mfpipe.stages.ingest import Input
-from mfpipe.stages.principal import fit_principal_axes, projection
+from mfpipe.stages.principal import fit_principal_axes, principal_cost, projection
 from mfpipe.store import Checkpoint
 
 
-@stage(version=1)
+def _prepare_cost(size: Size) -> Cost:
+    if not size.options.get("pca"):
+        return Cost()
+    return principal_cost(size.input_block * size.input_bytes, size.n_columns, size.options["pca"])
+
+
+@stage(version=1, cost=_prepare_cost)
 def prepare(job: Job, table: Table, ingest: Checkpoint, *, metric: str, pca: int | None) -> Facts:
     """Rows keep their own origin and precision, so that no difference between them is rounded away.
 

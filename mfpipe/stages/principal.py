@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from mfpipe.arrays import Array, Rows, dense, tiles
-from mfpipe.execution import Job
+from mfpipe.execution import MIB, Cost, Job
 from mfpipe.kernels.moments import Moments
 from mfpipe.kernels.projection import Projection
 from mfpipe.solvers.lanczos import Accuracy, largest_eigenpairs
@@ -22,9 +22,21 @@ MOST_TASKS = 32  # In a pass. Each stores a matrix of its own.
 ACCURACY = Accuracy(angle=3e-3, tie=1, floor=1e-6)
 
 
+def principal_cost(block_bytes: float, n_columns: int, count: int) -> Cost:
+    narrow = _is_narrow(n_columns, count)
+    matrix = 8 * n_columns * (n_columns if narrow else count)
+    return Cost(
+        task=4 * block_bytes + 5 * matrix + 24 * MIB, shared=0 if narrow else 16 * matrix, scratch=MOST_TASKS * matrix
+    )
+
+
+def _is_narrow(n_columns: int, count: int) -> bool:
+    return n_columns <= max(NARROW, 15 * count + 1)
+
+
 def fit_principal_axes(job: Job, read: Read, n_blocks: int, n_columns: int, count: int) -> Step:
     """A step with the `centre`, the `axes` and their `variances`, and the `total` variance."""
-    n_tasks, narrow = min(n_blocks, MOST_TASKS), n_columns <= max(NARROW, 15 * count + 1)
+    n_tasks, narrow = min(n_blocks, MOST_TASKS), _is_narrow(n_columns, count)
     sums = job.map("moments", n_tasks, _moments, read, n_blocks, n_tasks, narrow, keep=False)
     total = job.once("total", _add_up, sums, n_tasks, keep=False)
     if narrow:

@@ -8,6 +8,7 @@ from mfpipe.arrays import Array, Sparse, replace_rows, stack, tiles
 from mfpipe.errors import InputError
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.nearest import Points
+from mfpipe.stages.neighbors import neighbors_cost
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.search import EXACT, Search
 from mfpipe.store import Checkpoint, Outputs
@@ -16,19 +17,21 @@ MOST_NEIGHBORS = 1000
 PLACING_NEIGHBORS = 12  # New rows are placed by their nearest, wherever those lie.
 
 
-@stage(version=1, name="neighbors")
+@stage(version=1, cost=neighbors_cost, name="neighbors")
 def within_radius(job: Job, prepare: Checkpoint, partition: Checkpoint, *, radius: float) -> Facts:
     cells, unit = Cells(partition), prepare["unit"]
     sample = job.once("sample", _sample, cells, radius / unit, unit, keep=False)
     typical = sample.read(0, "typical")
     found = job.map("search", cells.n_blocks, _search_block, cells, radius / unit, unit, 2 * typical + 8)
+    n_edges = sum(found.collect("n_edges", cells.n_blocks))
     return {
+        "size": {"k": n_edges / cells.n_rows},
         "step": "search",
         "k": max(1, min(typical, PLACING_NEIGHBORS)),
         "asked": None,
         "effort": dataclasses.asdict(EXACT),
         "spacing": None,
-        "summary": {"recall": 1.0, "exact": True, "n_edges": sum(found.collect("n_edges", cells.n_blocks))},
+        "summary": {"recall": 1.0, "exact": True, "n_edges": n_edges},
     }
 
 

@@ -1,22 +1,36 @@
 """Back from cell order to input order: one row for each input row, in plain Zarr arrays."""
 
+import dataclasses
 from functools import partial
 
 import numpy as np
 
 from mfpipe.arrays import Array, entry_rows
-from mfpipe.execution import Facts, Job, stage
+from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
+from mfpipe.io.table import Table
+from mfpipe.stages.ingest import Input
+from mfpipe.stages.model import Model
 from mfpipe.stages.partition import Cells
+from mfpipe.stages.placing import place_rows, placing_cost
 from mfpipe.store import Checkpoint, Chunk, Outputs, Step
 
 
-@stage(version=1)
-def result(job: Job, ingest: Checkpoint, partition: Checkpoint, extend: Checkpoint) -> Facts:
+def _result_cost(size: Size) -> Cost:
+    stored = size.n_rows * (8 * size.d + 4)
+    sampled = size.options["fit_rows"] and size.options["fit_rows"] < size.n_rows
+    working = placing_cost(size) if sampled else Cost(task=40 * (size.d + 2) * max(size.block, size.input_block))
+    return dataclasses.replace(working, disk=stored, scratch=1.4 * stored)
+
+
+@stage(version=1, cost=_result_cost)
+def result(
+    job: Job, table: Table, model: Model, ingest: Checkpoint, partition: Checkpoint, extend: Checkpoint
+) -> Facts:
     cells = Cells(partition)
     send = partial(_send, cells, extend.step("rows"), ingest["block_rows"])
     mail = shuffle(job, "route", cells.n_blocks, ingest["n_blocks"], send)
-    job.map("rows", ingest["n_blocks"], _collect, ingest, mail)
+    job.map("rows", ingest["n_blocks"], _collect, Input(table, ingest), model, mail)
     return {}
 
 
@@ -27,12 +41,18 @@ def _send(cells: Cells, finished: Step, block_rows: int, block: int) -> tuple[Ar
     return members.indices // block_rows, columns | {"number": members.indices}
 
 
-def _collect(ingest: Checkpoint, mail: Mail, block: int) -> Outputs:
+def _collect(source: Input, model: Model, mail: Mail, block: int) -> Outputs:
+    ingest = source.ingest
     columns, block_rows = mail.receive(block), ingest["block_rows"]
     n = min(block_rows, ingest["n_rows"] - block * block_rows)
     at = columns.pop("number") - block * block_rows
     embedding, piece = np.full((n, columns["embedding"].shape[1]), np.nan), np.full(n, -1, np.int32)
     embedding[at], piece[at] = columns["embedding"], columns["piece"]
+    if model["partition"]["n_members"] < ingest["n_valid"]:
+        numbers, rows = source.read(block)
+        others = np.flatnonzero(~np.isin(numbers - block * block_rows, at))
+        placed, at = place_rows(model, rows[others]), numbers[others] - block * block_rows
+        embedding[at], piece[at] = placed["embedding"], placed["piece"]
     return {
         "embedding": Chunk(embedding, ingest["n_rows"], block_rows),
         "piece": Chunk(piece, ingest["n_rows"], block_rows),

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mfpipe.arrays import Array, as_run, groups, offsets, tiles
+from mfpipe.execution import MIB, Size
 from mfpipe.kernels.distances import squared_distances, squared_norms
 from mfpipe.kernels.nearest import NearestLists, Points
 from mfpipe.stages.partition import Cells
@@ -33,6 +34,11 @@ class Effort:
 
 
 EXACT = Effort()
+
+
+def search_bytes(size: Size, n_queries: float) -> float:
+    """The queries' block and the one being searched, the lists, and the shortlists."""
+    return 2 * size.block * size.row_bytes + n_queries * (48 * size.k + 100) + 24 * MIB
 
 
 @dataclass(frozen=True)

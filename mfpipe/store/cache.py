@@ -30,7 +30,12 @@ class BlockCache:
         with self._lock:
             self._bytes += size - self._entries.pop(key, (None, 0))[1]
             self._entries[key] = value, size
-            while self._bytes > self.limit:
+        self.resize(self.limit)
+
+    def resize(self, limit: int) -> None:
+        with self._lock:
+            self.limit = limit
+            while self._bytes > limit:
                 self._bytes -= self._entries.popitem(last=False)[1][1]
 
     def clear(self) -> None:

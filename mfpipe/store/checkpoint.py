@@ -48,6 +48,11 @@ class Checkpoint:
     def finished(self) -> bool:
         return self._load("manifest.json") is not None
 
+    @property
+    def ever_finished(self) -> bool:
+        """Whether it has a manifest, whole or not."""
+        return "manifest.json" in self.files.names(self.path)
+
     def step(self, name: str) -> Step:
         return Step(self.files, f"{self.path}/{name}")
 
@@ -78,8 +83,10 @@ class Checkpoint:
             self.files.save(f"{self.path}/inputs.json", inputs)
             return False
         if self._suspect:
-            for step, block in self.damaged_blocks():
-                step.discard(block)
+            for step in self.steps().values():
+                for block in step.finished():
+                    if step.damage(block):
+                        step.discard(block)
         return True
 
     def finish(self, inputs: list[str], steps: dict[str, int], facts: dict[str, Any]) -> bool:
@@ -104,19 +111,15 @@ class Checkpoint:
         with contextlib.suppress(OSError):
             self.files.save(f"{self.path}/damaged.json", True)
 
-    def damaged_blocks(self) -> list[tuple[Step, int]]:
-        """Read every block, and list those that are not whole."""
-        manifest = self._load("manifest.json")
-        counts = manifest["steps"] if manifest else {}
-        damaged = []
-        for name in {*counts, *self.steps()}:
-            step = self.step(name)
-            for block in range(counts[name]) if name in counts else step.finished():
-                try:
-                    step.check(block)
-                except DamageError:
-                    damaged.append((step, block))
-        return damaged
+    def damage(self) -> list[str]:
+        """Read all of a finished checkpoint, and list the files that are not whole."""
+        try:
+            blocks = [
+                (self.step(name), block) for name, count in self.manifest["steps"].items() for block in range(count)
+            ]
+        except DamageError as damage:
+            return [damage.path]
+        return [path for step, block in blocks if (path := step.damage(block))]
 
     def clear(self) -> None:
         # In this order, so that a crash half-way leaves nothing that counts as done.

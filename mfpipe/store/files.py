@@ -1,6 +1,7 @@
 """Whole files in a store, on disk, in memory or on object storage. A file appears complete or not at all."""
 
 import contextlib
+import errno
 import json
 import os
 import uuid
@@ -14,7 +15,7 @@ import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 
 from mfpipe.arrays import Array
-from mfpipe.errors import MfpipeError
+from mfpipe.errors import InputError, MfpipeError
 
 
 class DamageError(MfpipeError):
@@ -43,7 +44,10 @@ class Files:
 
     @cached_property
     def _located(self) -> tuple[fsspec.AbstractFileSystem, str]:
-        return fsspec.url_to_fs(self.url, use_listings_cache=False)
+        try:
+            return fsspec.url_to_fs(self.url, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise InputError(f"Cannot open {self.url}: {error}. For s3://, install mfpipe's s3 extra.") from None
 
     @property
     def fs(self) -> fsspec.AbstractFileSystem:
@@ -60,7 +64,12 @@ class Files:
         """A range of a file's bytes; fewer if the file is too short."""
         if self.local:
             return np.fromfile(self.locate(path), np.uint8, count=stop - start, offset=start)
-        return np.frombuffer(bytearray(self.fs.cat_file(self.locate(path), start, stop)), np.uint8)
+        try:
+            return np.frombuffer(bytearray(self.fs.cat_file(self.locate(path), start=start, end=stop)), np.uint8)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # S3's answer to a range that starts past the end.
+                raise
+            return np.empty(0, np.uint8)
 
     def write(self, path: str, *parts: Any, exclusive: bool = False) -> None:
         """Write the joined buffers. With `exclusive`, raise FileExistsError if another writer came first."""

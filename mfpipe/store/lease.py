@@ -9,7 +9,9 @@ import os
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import psutil
@@ -23,7 +25,7 @@ TERM_SECONDS = 60.0
 class Lease:
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._number = 0
+        self._number, self._token = 0, uuid.uuid4().hex
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._renew, name="mfpipe-lease", daemon=True)
 
@@ -39,7 +41,8 @@ class Lease:
         try:
             self._save(time.time() + TERM_SECONDS, exclusive=True)
         except FileExistsError:
-            return False
+            if not self.seen():  # Otherwise our own write went through, and was then retried.
+                return False
         if self._latest() != self._number:  # So slow that the number had been used and tidied away.
             return False
         self._files.remove(f"leases/{latest}.json")
@@ -55,6 +58,11 @@ class Lease:
                 say(f"Waiting for {holder}, which is writing to this store.")
                 waiting_for = holder
             time.sleep(0.25)
+
+    @property
+    def seen(self) -> Callable[[], bool]:
+        """A test, which can be sent to a worker, of whether this very lease is in the store as seen from there."""
+        return partial(_has_token, self._files, f"leases/{self._number}.json", self._token)
 
     def confirm(self) -> None:
         if self._latest() != self._number:
@@ -76,7 +84,7 @@ class Lease:
 
     def _save(self, expires: float, exclusive: bool = False) -> None:
         lease = {"expires": expires, "machine": _machine(), "pid": os.getpid(), "started": _started(os.getpid())}
-        self._files.save(f"leases/{self._number}.json", lease, exclusive)
+        self._files.save(f"leases/{self._number}.json", lease | {"token": self._token}, exclusive)
 
     def _latest(self) -> int:
         return max((int(name.removesuffix(".json")) for name in self._files.names("leases")), default=0)
@@ -88,13 +96,15 @@ class Lease:
             return None
         if lease is None:
             return None
-        if lease["machine"] == _machine() and lease["expires"]:
-            # On this machine we can see whether the holder lives, even if it is paused.
+        alive = lease["expires"] > time.time()
+        if alive and lease["machine"] == _machine():  # Here there is no need to wait for a dead holder's term.
             started = _started(lease["pid"])
             alive = started is not None and abs(started - lease["started"]) < 2
-        else:
-            alive = lease["expires"] > time.time()
         return f"process {lease['pid']} on {lease['machine'][0]}" if alive else None
+
+
+def _has_token(files: Files, path: str, token: str) -> bool:
+    return bool((files.load(path) or {}).get("token") == token)
 
 
 def _machine() -> list[Any]:

@@ -88,11 +88,15 @@ class Step:
     def digest(self, block: int) -> str:
         return hashlib.sha256(json.dumps(self.receipt(block)).encode()).hexdigest()
 
-    def check(self, block: int) -> None:
-        """Raise DamageError unless all that the block's task wrote is whole."""
-        for parts in self._load_receipt(block)["arrays"].values():
-            for stored in parts:
-                check_array(self.files, stored)
+    def damage(self, block: int) -> str | None:
+        """Read all that a block's task wrote, and name a file that is not whole, if there is one."""
+        try:
+            for parts in self._load_receipt(block)["arrays"].values():
+                for stored in parts:
+                    check_array(self.files, stored)
+        except DamageError as damage:
+            return damage.path
+        return None
 
     def discard(self, block: int) -> None:
         """Make the block count as not done."""

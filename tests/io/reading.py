@@ -11,11 +11,11 @@ from mfpipe.settings import Searching
 from mfpipe.store import Store
 
 
-def taken(source, copy=False, **options):
+def taken(source, **options):
     settings = Searching.parse(options)
     opened = open_source(source, settings)
     with running(Store.at("store.zarr"), settings, Monitor()) as runner:
-        runner.repairing(lambda: take_in(runner, opened, settings, copy))
+        runner.repairing(lambda: take_in(runner, opened, settings))
         table = runner.context["table"]
         stored, ids = table.read(0, table.n_rows), table.ids(0, table.n_rows)
         ids = None if ids is None else ids.tolist()

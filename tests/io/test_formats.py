@@ -197,12 +197,6 @@ def test_shards_are_ordered_and_named(x):
         taken("parts")
 
 
-def test_frame_is_copied_for_other_processes(x):
-    found = taken(frame(x).set_axis(NAMES), copy=True)
-    assert (found.ids, found.id_column, statuses(vars(found))["parse"]) == (NAMES, "index", "computed")
-    assert len(pickle.dumps(found.table)) < x.nbytes / 4
-
-
 def test_stray_word_in_a_frame_is_named(x):
     with pytest.raises(InputError, match='row 5, column "b" holds "oops"'):
         taken(frame(x).assign(b=[*x[:5, 1], "oops", *x[6:, 1]]))

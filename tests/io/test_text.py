@@ -104,6 +104,6 @@ def test_any_table_comes_back_exactly(monkeypatch, rows, delimiter, header, note
     with open("x.csv", "w", newline="") as file:
         writer = csv.writer(file, delimiter=delimiter)
         writer.writerows([[*(f"c{at}" for at in range(rows.shape[1])), "note"]] * header)
-        writer.writerows([*row, f"n{note}n"] for row in rows.tolist())
+        writer.writerows([*row, f"x{note}x"] for row in rows.tolist())
     batches = text.TextStream(File("x.csv"), Reading()).batches()
     np.testing.assert_array_equal(np.concatenate([batch.rows for batch in batches]), rows)

@@ -1,0 +1,74 @@
+"""What a stage will take, projected from the size of the job. docs/scale.md gives the formulas."""
+
+from dataclasses import dataclass
+from typing import Any
+
+MIB = 2**20
+BASE_BYTES = 280 * MIB  # Python with its libraries loaded and its kernels compiled.
+CACHE_BYTES = 256 * MIB
+
+
+@dataclass(frozen=True)
+class Size:
+    n_rows: int  # In the input.
+    n_columns: int
+    input_block: int  # Rows in a block of the input.
+    input_bytes: float  # Of a row as it is read.
+    n: int  # Rows to be fitted.
+    block: float  # Rows in the largest block of those.
+    row_bytes: float  # Of a row as it is stored, with its sketch.
+    k: float
+    options: dict[str, Any]
+    # Known only once the graph exists:
+    counted_edges: float = 0
+    cut: float = 0
+    diameter: float = 0
+
+    @property
+    def d(self) -> int:
+        return int(self.options["n_components"])
+
+    @property
+    def edges(self) -> float:
+        """In both directions. Data of many dimensions has more than this estimate, since fewer of them are mutual."""
+        return self.counted_edges or 1.2 * self.k * self.n
+
+
+@dataclass(frozen=True)
+class Cost:
+    """In bytes. A process peaks at BASE_BYTES + shared + cache + task * (tasks at once)."""
+
+    task: float = 0
+    shared: float = 0  # Held once in a process, however many tasks run.
+    cache: float = 0  # Helps if there is room for it.
+    disk: float = 0
+    scratch: float = 0  # Disk that is freed when the stage ends.
+    estimate: bool = False  # Whether it depends on a graph that does not exist yet.
+    optional: float = 0  # The part of `shared` that the graph may turn out not to need.
+
+    @property
+    def least(self) -> float:
+        return self.likely - self.optional
+
+    @property
+    def likely(self) -> float:
+        return BASE_BYTES + self.shared + self.task
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What each process may use during one stage."""
+
+    tasks: int
+    cache: int
+
+    @classmethod
+    def within(cls, memory: float, threads: int, cost: Cost) -> "Limits":
+        spare = memory - BASE_BYTES - cost.shared
+        tasks = int(max(1, min(threads, spare // max(cost.task, 1))))
+        return cls(
+            tasks, int(max(4 * MIB, min(cost.cache, CACHE_BYTES * max(1, tasks // 2), spare - tasks * cost.task)))
+        )
+
+    def peak(self, cost: Cost) -> int:
+        return int(BASE_BYTES + cost.shared + self.tasks * cost.task + self.cache)

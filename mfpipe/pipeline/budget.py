@@ -1,0 +1,113 @@
+"""The size of a job, and whether it fits."""
+
+import bisect
+import dataclasses
+import math
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ByteSize
+
+from mfpipe.errors import InputError
+from mfpipe.execution import Stage
+from mfpipe.execution.cost import MIB, Size
+from mfpipe.stages.ingest import rows_per_block
+from mfpipe.store import Checkpoint, Store
+
+UNEVEN = 1.3  # The largest block of cells, over the average one.
+
+
+def size_of(shape: dict[str, Any], options: dict[str, Any], checkpoints: dict[str, Checkpoint]) -> Size:
+    """From the input's `n_rows`, `n_columns`, `row_width` and `dtype`, and what the stages so far have found."""
+    found = {
+        name: value for each in checkpoints.values() for name, value in each.manifest["facts"].get("size", {}).items()
+    }
+    n_rows, word = shape["n_rows"], 8 if shape["dtype"] == "float64" else 4
+    n = min(n_rows, options.get("fit_rows") or n_rows)
+    width = options.get("pca") or (shape["n_columns"] if options["metric"] == "correlation" else shape["row_width"])
+    block = min(n, UNEVEN * (options["block_rows"] or rows_per_block(n, width)))
+    size = Size(
+        n_rows=n_rows,
+        n_columns=shape["n_columns"],
+        input_block=min(n_rows, options["block_rows"] or rows_per_block(n_rows, shape["row_width"])),
+        input_bytes=word * shape["row_width"],
+        n=n,
+        block=block,
+        row_bytes=word * (width + min(width / 8, 256)),
+        k=options.get("n_neighbors", 12),
+        options=options,
+    )
+    return dataclasses.replace(size, **found)
+
+
+def disk_bytes(stages: Sequence[Stage], size: Size) -> int:
+    """The most that the stages will have added to the store at any time."""
+    kept, peak = 0.0, 0.0
+    for cost in (stage.cost(size) for stage in stages):
+        kept += cost.disk
+        peak = max(peak, kept + cost.scratch)
+    return int(peak)
+
+
+def refusal(stages: Sequence[Stage], size: Size, memory: int, store: Store, likely: bool = False) -> str | None:
+    """Why these stages cannot run, with what would help. None if they can.
+
+    Unless `likely` is set, a graph that does not exist yet gets the benefit of the doubt.
+    """
+    if not stages:
+        return None
+    held = disk_bytes(stages, size) if store.in_process else 0
+    needed, culprit = max((stage.cost(size).likely, stage.name) for stage in stages)
+    if (needed if likely else max(stage.cost(size).least for stage in stages)) + held > memory:
+        cluster = size.options.get("scheduler")
+        enough = math.ceil(1.02 * (needed + held) / (0.8 if cluster else 1) / (64 * MIB)) * 64
+        fixes = [f"give each worker --memory-limit {enough}MiB" if cluster else f"pass --memory {enough}MiB"]
+        if held:
+            fixes.append("name a store on disk")
+        elif rows := _rows_that_fit(stages, size, memory):
+            fixes.append(f"pass --fit-rows {rows} to fit on a sample")
+        return (
+            f"The {culprit} stage needs about {readable(needed + held)} of memory, "
+            f"but the budget is {readable(memory)}. To go on, {', or '.join(fixes)}."
+        )
+    if store.files.local:
+        free = shutil.disk_usage(
+            next(path for path in (Path(store.url), *Path(store.url).parents) if path.exists())
+        ).free
+        # Part of it may be there already, from a run that was cut off.
+        if (wanted := disk_bytes(stages, size)) > free and wanted > free + store.files.size("checkpoints"):
+            return (
+                f"This needs about {readable(wanted)} of disk, but {store.url} has {readable(free)} free. "
+                "Free some space, or pass another --store."
+            )
+    return None
+
+
+def require_room(stages: Sequence[Stage], size: Size, memory: int, store: Store) -> None:
+    if problem := refusal(stages, size, memory, store):
+        raise InputError(problem)
+
+
+def readable(n_bytes: float) -> str:
+    return ByteSize(n_bytes).human_readable(separator=" ")
+
+
+def _rows_that_fit(stages: Sequence[Stage], size: Size, memory: int) -> int | None:
+    """The largest round sample that fits, whichever way its eigensolve turns out."""
+    if "method" not in size.options or size.options["metric"] == "precomputed":
+        return None
+    choices = [step * 10**power for power in range(3, 10) for step in (1, 2, 3, 5, 7) if step * 10**power < size.n]
+
+    def too_many(n: int) -> bool:
+        share, block = n / size.n, min(size.block, UNEVEN * rows_per_block(n, size.row_bytes / 4))
+        edges = size.counted_edges and size.counted_edges * share
+        options = size.options | {"fit_rows": n}
+        sample = dataclasses.replace(
+            size, n=n, block=block, counted_edges=edges, cut=size.cut * share**0.5, options=options
+        )
+        return 1.05 * max(stage.cost(sample).likely for stage in stages) > memory
+
+    fitting = choices[: bisect.bisect_left(choices, True, key=too_many)]
+    return fitting[-1] if fitting else None

@@ -1,0 +1,83 @@
+"""What a fit would do and take, without doing it."""
+
+import contextlib
+from typing import Any
+
+from mfpipe.execution import Monitor, Stage
+from mfpipe.execution.cost import Limits
+from mfpipe.io.sources import open_source
+from mfpipe.pipeline.budget import disk_bytes, refusal
+from mfpipe.pipeline.intake import estimated_shape, intake_stages, take_in
+from mfpipe.pipeline.recipes import stages_of
+from mfpipe.pipeline.runner import Runner, executor_for
+from mfpipe.settings import Settings, flag
+from mfpipe.store import Checkpoint, Store
+
+
+class _NotStoredError(Exception):
+    """The first stage that would have to be computed."""
+
+
+class _Lookup(Runner):
+    """Follows a fit for as long as it would reuse checkpoints. It reads the input to hash it, and writes nothing."""
+
+    def _compute(self, stage: Stage, checkpoint: Checkpoint, *_: Any) -> Any:
+        raise _NotStoredError(checkpoint)
+
+
+def plan(source: Any, store: Store, settings: Settings, monitor: Monitor) -> dict[str, Any]:
+    opened = open_source(source, settings)
+    stages, begun = [*intake_stages(opened), *stages_of(settings)], None
+    with contextlib.closing(executor_for(settings, monitor)) as executor:
+        lookup = _Lookup(store, executor, Monitor())
+        lookup.options, lookup.shape = settings.model_dump(), estimated_shape(opened)
+        if store.exists():
+            try:
+                take_in(lookup, opened, settings)
+                lookup.walk(stages_of(settings))
+            except _NotStoredError as missing:
+                begun = missing.args[0]
+    size, to_do = lookup.size, [stage for stage in stages if stage.name not in lookup.checkpoints]
+    rows = []
+    for stage in stages:
+        cost, reused = stage.cost(size), stage not in to_do
+        limits = Limits.within(executor.memory, executor.threads, cost)
+        resumed = not reused and stage is to_do[0] and begun is not None and bool(begun.steps())
+        rows.append(
+            {
+                "name": stage.name,
+                "status": "reused" if reused else "resumed" if resumed else "computed",
+                "why": _why(stage, to_do, resumed, store, settings),
+                "tasks_at_once": limits.tasks,
+                "peak_memory_bytes": 0 if reused else limits.peak(cost),
+                "disk_bytes": 0 if reused else int(cost.disk),
+                "estimate": cost.estimate and not reused,
+            }
+        )
+    problem = refusal(to_do, size, executor.memory, store, likely=True)
+    return {
+        "n_rows": size.n_rows,
+        "n_columns": size.n_columns,
+        "memory_budget_bytes": executor.memory,
+        "peak_memory_bytes": max(Limits(0, 0).peak(stages[0].cost(size)), *(row["peak_memory_bytes"] for row in rows)),
+        "disk_bytes": disk_bytes(to_do, size),
+        "fits": problem is None,
+        "stages": rows,
+        "notes": [problem] if problem else [],
+    }
+
+
+def _why(stage: Stage, to_do: list[Stage], resumed: bool, store: Store, settings: Settings) -> str:
+    if stage not in to_do:
+        return "stored for this input and these settings"
+    if stage is not to_do[0]:
+        return f"follows {to_do[0].name}"
+    if resumed:
+        return "partly stored"
+    if stage.name in ("parse", "ingest"):
+        return "this input is not in the store"
+    earlier, now = (store.pointer(settings.result_name) or {}).get("settings", {}), settings.model_dump(mode="json")
+    changed = [
+        f"{flag(name)} was {earlier[name]}" for name in stage.options if earlier.get(name, now[name]) != now[name]
+    ]
+    return ", ".join(changed) or "not in the store"
