@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 MIB = 2**20
-BASE_BYTES = 280 * MIB  # Python with its libraries loaded and its kernels compiled.
+BASE_BYTES = 300 * MIB  # Python with its libraries loaded and its kernels compiled.
 CACHE_BYTES = 256 * MIB
 
 

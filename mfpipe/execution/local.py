@@ -8,14 +8,17 @@ import dask.threaded
 from dask.system import CPU_COUNT
 
 from mfpipe.arrays import tiles
-from mfpipe.execution.cost import CACHE_BYTES, Limits
+from mfpipe.execution.cost import CACHE_BYTES, MIB, Limits
 from mfpipe.execution.executor import WINDOW, Done, Task, forget_cached, run_task
-from mfpipe.execution.machine import default_memory
+from mfpipe.execution.machine import default_memory, free_promptly
 
 
 class LocalExecutor:
     def __init__(self, threads: int | None = None, memory: int | None = None) -> None:
-        self.threads, self.memory = threads or CPU_COUNT, memory or default_memory()
+        self.memory = memory or default_memory()
+        self.threads = max(1, min(threads or CPU_COUNT, self.memory // (128 * MIB)))  # An idle thread keeps some too.
+        if memory:
+            free_promptly()
         self.limits = Limits(self.threads, CACHE_BYTES)
         self._pool = ThreadPoolExecutor(self.threads, thread_name_prefix="mfpipe")
 

@@ -82,7 +82,7 @@ def survey_levels(matrix: Sparse, root: int, n: int) -> tuple[int, int]:
 
 def factor_bytes(n: float, entries: float, cut: float) -> float:
     """A fit to SuperLU's measured peaks: the fill of a flat sheet, and the dense blocks of the widest cuts."""
-    return 2.3 * n * (entries / n) ** 1.5 * math.log2(n + 2) + 60 * cut**2
+    return 2.1 * n * (entries / n) ** 1.5 * math.log2(n + 2) + 40 * cut**2
 
 
 def paths_for(n: float, entries: float, cut: float, diameter: float, choice: str, room: float) -> list[str]:

@@ -16,7 +16,7 @@ from tests.helpers import cli, cli_json, command, embed, statuses
 def test_the_memory_that_a_refusal_names_is_enough_and_is_kept_to(method):
     rows = swiss_roll(120_000, 48)[0]
     np.save("roll.npy", rows)
-    expected = embed(rows, method=method)  # This also compiles the kernels, which a budget does not allow for.
+    expected = embed(rows, method=method)
     arguments = ("roll.npy", "--method", method, "--workers", 8)
     refused = cli("run", *arguments, "--memory", "200MiB")
     assert refused.returncode == 2
