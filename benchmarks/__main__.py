@@ -6,10 +6,12 @@ import tempfile
 from pathlib import Path
 
 import mfpipe
-from benchmarks import fits, readers, scale
+from benchmarks import fits, placing, readers, scale
 from benchmarks.harness import Bench
 
-BENCHMARKS = {benchmark.__name__: benchmark for module in (fits, readers, scale) for benchmark in module.BENCHMARKS}
+BENCHMARKS = {
+    benchmark.__name__: benchmark for module in (fits, placing, readers, scale) for benchmark in module.BENCHMARKS
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="+", choices=BENCHMARKS)

@@ -29,10 +29,10 @@ class Measured:
         return f"{self.seconds:.1f} s, {self.peak_bytes / 2**20:,.0f} MiB{facts}"
 
 
-def measure(command):
+def measure(command, env=None):
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started, peak = time.perf_counter(), 0
-        process = psutil.Popen([str(part) for part in command], stdout=out, stderr=err)
+        process = psutil.Popen([str(part) for part in command], stdout=out, stderr=err, env=env)
         family, samples = [process], 0
         while process.poll() is None:
             with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):

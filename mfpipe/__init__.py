@@ -7,9 +7,20 @@ from mfpipe.errors import ConvergenceError, InputError, MfpipeError
 
 if TYPE_CHECKING:
     from mfpipe.api import Result, embed, graph, open
+    from mfpipe.estimators import Isomap, LocallyLinearEmbedding
 
 __version__ = "0.1.0"
-__all__ = ["ConvergenceError", "InputError", "MfpipeError", "Result", "embed", "graph", "open"]
+__all__ = [
+    "ConvergenceError",
+    "InputError",
+    "Isomap",
+    "LocallyLinearEmbedding",
+    "MfpipeError",
+    "Result",
+    "embed",
+    "graph",
+    "open",
+]
 
 
 def __getattr__(name: str) -> Any:
@@ -17,5 +28,7 @@ def __getattr__(name: str) -> Any:
     if name in ("flows", "datasets"):
         return importlib.import_module(f"mfpipe.{name}")
     if name in __all__:
-        return getattr(importlib.import_module("mfpipe.api"), name)
+        return getattr(
+            importlib.import_module("mfpipe.api" if name.islower() or name == "Result" else "mfpipe.estimators"), name
+        )
     raise AttributeError(f"module 'mfpipe' has no attribute {name!r}")

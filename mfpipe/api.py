@@ -3,17 +3,21 @@
 import os
 import tempfile
 import weakref
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import scipy.sparse as sp
 
+from mfpipe.arrays import Array, Rows, entry_rows, stack
 from mfpipe.execution import Monitor
 from mfpipe.io.sources import address_of
-from mfpipe.pipeline.export import export
+from mfpipe.pipeline.export import export, sheet_of
 from mfpipe.pipeline.fit import fit, neighbor_graph
 from mfpipe.pipeline.fitted import Fitted
-from mfpipe.settings import DEFAULT_STORE, Resources, Searching, Settings
+from mfpipe.pipeline.transform import Mapped, invert, transform
+from mfpipe.settings import DEFAULT_STORE, Reading, Resources, Searching, Settings
 from mfpipe.store import Store
 
 if TYPE_CHECKING:
@@ -56,9 +60,60 @@ class Result:
     def settings(self) -> dict[str, Any]:
         return dict(self._fitted.pointer["settings"])
 
+    def to_numpy(self) -> Array:
+        """The whole embedding, in memory."""
+        sheet = sheet_of(self._fitted)
+        return np.concatenate(list(sheet.parts(sheet.values)))
+
+    def fitted_rows(self) -> Rows:
+        """The rows that were fitted, in input order and in memory, as the neighbour search saw them."""
+        model = self._fitted.model
+        blocks = [(model.cells.members(block), model.cells.points(block).rows) for block in range(model.cells.n_blocks)]
+        rows = stack([rows[entry_rows(members)] for members, rows in blocks])
+        return rows[np.argsort(np.concatenate([members.indices for members, _ in blocks]))] * model["prepare"]["unit"]
+
+    def transform(self, new: Any, *, output: Address | None = None, **options: Any) -> Any:
+        """(m, n_components) coordinates for new rows, from any kind of source.
+
+        With `output`, they are streamed to that file, and a summary is returned.
+        """
+        return self._map(transform, new, output, options)
+
+    def novelty(self, new: Any, **options: Any) -> Array:
+        """(m,) how far each new row lies from the fitted data. About 1 is like the fitted rows, and over 3 is far."""
+        return np.asarray(self._map(transform, new, None, options, "novelty"))
+
+    def inverse_transform(self, coordinates: Any, *, output: Address | None = None, **options: Any) -> Any:
+        """(m, n_columns) rows in the input space that have about these coordinates."""
+        return self._map(invert, coordinates, output, options)
+
     def export(self, output: Address) -> None:
         """Write the coordinates to a file, in the format that its suffix names."""
         export(self._fitted, os.fspath(output), Resources.parse({}), Monitor())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A store in memory goes along. Any other stays where it is."""
+        store = self._fitted.store
+        return _restore, (store.url, self._fitted.pointer, store.files.dump() if store.in_process else None)
+
+    def _map(
+        self,
+        job: Callable[..., Mapped],
+        source: Any,
+        output: Address | None,
+        options: dict[str, Any],
+        array: str = "values",
+    ) -> Any:
+        reading = Reading.parse(options)
+        # An array that has gone tomorrow is not worth a checkpoint, and so needs no right to write to the store.
+        passing = address_of(source) is None and not reading.scheduler
+        store = Store.in_memory() if passing else self._fitted.store
+        try:
+            mapped = job(self._fitted, source, store, reading, Monitor(), os.fspath(output) if output else None)
+        finally:
+            if passing:
+                store.files.remove("")
+        return mapped.summary if output else mapped.arrays[array]
 
     def _array(self, name: str) -> "zarr.Array[Any]":
         import zarr
@@ -106,6 +161,15 @@ def graph(source: Any, *, store: Address | None = None, **options: Any) -> sp.cs
 def open(store: Address = DEFAULT_STORE, name: str | None = None) -> Result:
     """A result in a store. `name` is needed only if there are several."""
     return Result(Fitted.open(Store.at(store), name))
+
+
+def _restore(url: str, pointer: dict[str, Any], files: dict[str, bytes] | None) -> Result:
+    fitted = Fitted(Store.at(url) if files is None else Store.in_memory(), pointer)
+    if files is not None:
+        for path, content in files.items():
+            fitted.store.files.write(path, content)
+        weakref.finalize(fitted, _discard_if_unnamed, fitted.store, None)
+    return Result(fitted)
 
 
 def _store_for(source: Any, store: Address | None) -> Store:

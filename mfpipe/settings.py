@@ -36,10 +36,14 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @classmethod
-    def parse(cls, options: dict[str, Any]) -> Self:
-        """Check options from a user. None stands for an option that was not given."""
+    def parse(cls, options: dict[str, Any], filled_in: bool = False) -> Self:
+        """Check options from a user. None stands for an option that was not given, and so does its default if a form
+        has `filled_in` every field."""
+        unset = {name: field.default for name, field in cls.model_fields.items()} if filled_in else {}
         try:
-            return cls.model_validate({name: value for name, value in options.items() if value is not None})
+            return cls.model_validate(
+                {name: value for name, value in options.items() if value is not None and value != unset.get(name)}
+            )
         except ValidationError as error:
             raise InputError(cls._explain(error)) from None
 
@@ -138,10 +142,22 @@ class Settings(Searching):
         return self.name or self.method
 
 
+class Updating(Settings):
+    refit: bool = Field(False, description="Fit again on all shards, and turn the result onto the earlier coordinates.")
+
+
+class Serving(Updating):
+    cron: str | None = Field(None, description='When to run, in UTC. "0 2 * * *" is 02:00 each night.')
+
+
 class Choosing(Resources):
     """Which result to read."""
 
     name: str | None = Field(None, description="The result's name. Needed only if the store has several.")
+
+
+class Placing(Choosing, Reading):
+    """How new rows are read. The fit's own key, columns and --invalid apply unless these are given."""
 
 
 class Tidying(Options):

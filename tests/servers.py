@@ -56,9 +56,16 @@ class PrefectServer:
 
 @pytest.fixture(scope="session")
 def prefect_server(tmp_path_factory):
-    port, home = free_port(), tmp_path_factory.mktemp("prefect")
+    with started_prefect_server(tmp_path_factory.mktemp("prefect")) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def started_prefect_server(home):
+    port = free_port()
     api = f"http://127.0.0.1:{port}/api"
     env = os.environ | {"PREFECT_HOME": str(home), "PREFECT_API_URL": api, "PREFECT_SERVER_UI_ENABLED": "false"}
+    env |= {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
     with background("prefect", "server", "start", "--host", "127.0.0.1", "--port", port, env=env, log=home / "log"):
         wait_for(lambda: httpx.get(f"{api}/health").is_success)
         yield PrefectServer(api, env)

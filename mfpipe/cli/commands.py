@@ -2,6 +2,8 @@
 
 import dataclasses
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from cyclopts import App
 
@@ -9,7 +11,19 @@ from mfpipe import __version__
 from mfpipe.cli import printing
 from mfpipe.cli.options import Request, takes
 from mfpipe.cli.printing import show
-from mfpipe.settings import DEFAULT_STORE, Choosing, Demo, Options, Searching, Settings, Tidying
+from mfpipe.errors import InputError
+from mfpipe.settings import (
+    DEFAULT_STORE,
+    Choosing,
+    Demo,
+    Options,
+    Placing,
+    Searching,
+    Serving,
+    Settings,
+    Tidying,
+    Updating,
+)
 
 app = App(
     name="mfpipe",
@@ -78,6 +92,47 @@ def graph(request: Request[Searching]) -> None:
         request.source, Store.at(request.store), request.settings, terminal_monitor(), request.output or ""
     )
     show(request, found, printing.describe_input)
+
+
+@app.command(sort_key=4)
+@takes(Placing, "source!", "output!")
+def transform(request: Request[Placing]) -> None:
+    """Place new rows with a fitted result, and score how novel each is."""
+    from mfpipe.pipeline.transform import transform
+
+    _map_rows(transform, request)
+
+
+@app.command(sort_key=5)
+@takes(Placing, "source!", "output!")
+def inverse(request: Request[Placing]) -> None:
+    """Take coordinates back to the input space."""
+    from mfpipe.pipeline.transform import invert
+
+    _map_rows(invert, request)
+
+
+def _map_rows(job: Callable[..., Any], request: Request[Placing]) -> None:
+    from mfpipe.cli.progress import terminal_monitor
+    from mfpipe.pipeline.fitted import Fitted
+    from mfpipe.store import Store
+
+    fitted = Fitted.open(Store.at(request.store), request.settings.name)
+    mapped = job(fitted, request.source, fitted.store, request.settings, terminal_monitor(), request.output)
+    show(request, mapped.summary, printing.describe_mapping)
+
+
+@app.command(sort_key=9)
+@takes(Serving, "source!", "output")
+def serve(request: Request[Serving]) -> None:
+    """Keep a result up to date on a schedule: fit once, then place the new shards of INPUT."""
+    if not request.settings.cron:
+        raise InputError('Say when to run with --cron, such as "0 2 * * *" for 02:00 UTC each night.')
+    from mfpipe.cli.progress import LineMonitor
+    from mfpipe.flows.serving import serve
+
+    settings = Updating.parse(request.settings.model_dump(exclude_unset=True, exclude={"cron"}))
+    serve(request.source, request.store, request.output, settings, request.settings.cron, LineMonitor().say)
 
 
 @app.command(sort_key=8)

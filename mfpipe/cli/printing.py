@@ -99,3 +99,10 @@ def describe_gc(found: Found) -> Iterator[str]:
     yield from (f"  {key}" for key in found["freed"])
     verb = "Would free" if found["dry_run"] else "Freed"
     yield f"{verb} {size(found['bytes'])} in {len(found['freed'])} checkpoints."
+
+
+def describe_mapping(found: Found) -> Iterator[str]:
+    yield f"{found['n_rows']:,} rows, with the result {found['name']!r}"
+    if drift := found.get("drift"):
+        yield f"Novelty: typically {drift['typical_novelty']:.2f}, where 1 is like the fitted rows"
+        yield f"{drift['novel_share']:.1%} of the rows lie far from the fitted data"

@@ -17,6 +17,9 @@ class StageReport:
 class Monitor:
     """The silent monitor."""
 
+    def expect(self, n_later: int) -> None:
+        """This many stages will follow the next."""
+
     def stage(self, name: str, work: Callable[[], StageReport]) -> StageReport:
         """Do a stage's work. It is safe to call `work` again after a failure."""
         return work()

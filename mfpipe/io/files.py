@@ -66,6 +66,19 @@ class File:
         self._stamp = self._stamp or _stamp(info)
         return info
 
+    def stamp(self) -> str:
+        """Differs once the file, or any file in the folder, has been written to. A change time cannot be set back."""
+        with self.reading():
+            fs, path = self.locate()
+            found = fs.find(os.path.realpath(path) if self.local_path else path, detail=True)
+            if self.local_path:
+                marks = [
+                    (name, (seen := os.stat(name)).st_size, seen.st_mtime_ns, seen.st_ctime_ns)
+                    for name in sorted(found)
+                ]
+                return hashlib.sha256(repr(marks).encode()).hexdigest()
+            return hashlib.sha256(repr([(name, _stamp(found[name])) for name in sorted(found)]).encode()).hexdigest()
+
     def confirm(self) -> None:
         """Raise InputError if the file has been seen to change."""
         with contextlib.suppress(FileNotFoundError):

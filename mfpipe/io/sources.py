@@ -1,5 +1,6 @@
 """From what the user points at to its readers."""
 
+import contextlib
 import os
 import sys
 from dataclasses import dataclass
@@ -37,12 +38,13 @@ class Estimate:
 class Source:
     """An input, of which only the start of the first shard has been read."""
 
-    def __init__(self, source: Any, reading: Reading) -> None:
+    def __init__(self, source: Any, reading: Reading, files: list[File] | None = None) -> None:
+        """`files` narrows a folder or glob to some of its shards."""
         self.reading = reading
         if address_of(source) is None:
             self.name, self.files, self.first = IN_MEMORY, [], _open_object(source, reading)
             return
-        self.name, self.files = public(os.fspath(source)), find_shards(os.fspath(source))
+        self.name, self.files = public(os.fspath(source)), files or find_shards(os.fspath(source))
         # Spark and Dask write shards with no rows, which say nothing of the columns.
         while not (first := _open_file(self.files[0], reading)).n_rows and len(self.files) > 1:
             del self.files[0]
@@ -104,15 +106,31 @@ def address_of(source: Any) -> str | None:
     return os.path.realpath(file.local_path) if file.local_path else file.name
 
 
-def list_shards(source: Any) -> list[str]:
-    """The address of each shard, in the order of the rows. Like `address_of`, they hold no credentials."""
-    files = [] if address_of(source) is None else find_shards(os.fspath(source))
-    return [file.local_path or file.name for file in files]
-
-
 def open_source(source: Any, reading: Reading) -> Source:
     """Cheap, and writes nothing. `take_in` turns the result into a table."""
     return Source(source, reading)
+
+
+def open_like(source: Any, reading: Reading, like: dict[str, Any], strict: bool = True) -> Source:
+    """Open an input with the `key`, `columns` and `id_column` that another had, where its format has such things and
+    the options do not say otherwise. With `strict`, an input with column names must have those columns."""
+
+    def inheriting(*names: str) -> Source:
+        inherited = {name: like.get(name) for name in names if getattr(reading, name) is None}
+        return Source(source, reading.model_copy(update=inherited))
+
+    has_keys = address_of(source) is not None and format_of(find_shards(os.fspath(source))[0]) in (
+        "hdf5",
+        "zarr",
+        "npz",
+    )
+    optional = ["key"] * bool(has_keys and like.get("key"))
+    # The fullest inheritance that the input allows: an array has no key, and no names to choose columns or ids by.
+    for names in ([*optional, "columns", "id_column"], [*optional, "columns"]):
+        with contextlib.suppress(InputError):
+            return inheriting(*names)
+    opened = inheriting(*optional)
+    return inheriting(*optional, "columns") if strict and opened.first.columns else opened
 
 
 def _open_file(file: File, reading: Reading) -> Table | Stream:

@@ -91,7 +91,7 @@ def _write_npy(path: Path, sheet: Sheet) -> None:
 def _write_zarr(path: Path, sheet: Sheet) -> None:
     import zarr
 
-    chunks = len(sheet.values(0)), sheet.shape[1]
+    chunks = min(sheet.n_rows, max(1, 2**17 // sheet.shape[1])), sheet.shape[1]
     array = zarr.create_array(path, shape=sheet.shape, chunks=chunks, dtype="f8", attributes=dict(OUR_MARK))
     _fill(array, sheet.parts(sheet.values))
 

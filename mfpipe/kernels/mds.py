@@ -7,8 +7,9 @@ import scipy.sparse.linalg
 from mfpipe.arrays import Array, as_run, tiles
 
 
-def landmark_mds(distances: Array, width: int) -> tuple[Array, Array, Array]:
-    """From the (L, L) distances between landmarks: `operator` (L, width), `shift` (width,) and the eigenvalues.
+def landmark_mds(distances: Array, width: int) -> tuple[Array, Array, Array, float]:
+    """From the (L, L) distances between landmarks: `operator` (L, width), `shift` (width,), the eigenvalues, and
+    the norm of the whole kernel.
 
     A row at distances d from the landmarks belongs at `d**2 @ operator + shift`. Geodesic kernels also have large
     negative eigenvalues; an axis without a positive one stays zero.
@@ -30,7 +31,7 @@ def landmark_mds(distances: Array, width: int) -> tuple[Array, Array, Array]:
     eigenvalues[: len(positive)] = values[positive]
     operator[:, : len(positive)] = -0.5 * vectors[:, positive] / np.sqrt(values[positive])
     operator -= operator.mean(axis=0)  # Zero already but for rounding, which a far row would magnify.
-    return operator, -means @ operator, eigenvalues
+    return operator, -means @ operator, eigenvalues, float(np.linalg.norm(kernel))
 
 
 def triangulate(distances: Array, rows: Array, operator: Array) -> Array:

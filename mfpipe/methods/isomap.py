@@ -1,6 +1,7 @@
 """Landmark Isomap (de Silva and Tenenbaum, 2003): geodesics from landmarks, their MDS, and Nyström placement."""
 
 import itertools
+import sys
 from collections.abc import Iterable
 
 import numpy as np
@@ -39,10 +40,12 @@ def _mds_cost(size: Size) -> Cost:
 
 
 @stage(version=1, cost=_mds_cost)
-def mds(job: Job, graph: Checkpoint, geodesics: Checkpoint, *, n_components: int) -> Facts:
+def mds(job: Job, prepare: Checkpoint, graph: Checkpoint, geodesics: Checkpoint, *, n_components: int) -> Facts:
     require_room(graph, n_components)
-    job.once("operators", _scale_landmarks, Geodesics(geodesics), n_components + SPARE_AXES)
-    return {}
+    operators = job.once("operators", _scale_landmarks, Geodesics(geodesics), n_components + SPARE_AXES)
+    left = operators.read(0, "kernel_norm") ** 2 - np.sum(operators.read(0, "eigenvalues")[0, :n_components] ** 2)
+    error = float(np.sqrt(max(left, 0)) / Geodesics(geodesics).bounds[1]) * prepare["unit"] * prepare["unit"]
+    return {"summary": {"reconstruction_error": min(error, sys.float_info.max)}}
 
 
 def _nystrom_cost(size: Size) -> Cost:
@@ -67,7 +70,12 @@ def nystrom(
     axes = job.once("axes", _principal_axes, wide, n_blocks, n_components)
     job.map("rows", n_blocks, _rotate_block, fitted, wide, axes)
     spreads = np.sqrt(axes.read(0, "variances")[0]) * prepare["unit"]
-    return {"n_components": n_components, "unit": prepare["unit"], "summary": {"spreads": spreads.tolist()}}
+    return {
+        "n_components": n_components,
+        "unit": prepare["unit"],
+        "has_units": True,
+        "summary": {"spreads": spreads.tolist()},
+    }
 
 
 def place(model: Model, newcomers: Newcomers) -> Array:
@@ -87,8 +95,13 @@ def _scale_landmarks(paths: Geodesics, width: int) -> Outputs:
     pieces = [
         landmark_mds(between[: stop - start, start:stop], width) for start, stop in itertools.pairwise(paths.bounds)
     ]
-    operators, shifts, eigenvalues = zip(*pieces, strict=True)
-    return {"operator": np.concatenate(operators), "shift": np.array(shifts), "eigenvalues": np.array(eigenvalues)}
+    operators, shifts, eigenvalues, norms = zip(*pieces, strict=True)
+    return {
+        "operator": np.concatenate(operators),
+        "shift": np.array(shifts),
+        "eigenvalues": np.array(eigenvalues),
+        "kernel_norm": norms[0],
+    }
 
 
 def _triangulate(paths: Geodesics, operators: Step, batches: Iterable[tuple[slice, Array]], piece: Array) -> Array:

@@ -47,7 +47,7 @@ def eigensolve(
 ) -> Facts:
     require_room(graph, n_components)
     matrix = BlockedMatrix(weights.step("rows"), "matrix", Cells(partition).starts)
-    return {"n_components": n_components, "unit": 1.0} | smallest_eigenvectors(
+    return {"n_components": n_components, "unit": 1.0, "has_units": False} | smallest_eigenvectors(
         job, matrix, graph.step("rows"), n_components, solver
     )
 

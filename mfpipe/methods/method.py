@@ -17,12 +17,16 @@ ON_GRAPH = (neighbors, graph)
 @dataclass(frozen=True)
 class Method:
     """The stages run after `partition`. The last stores `coordinates` in its step `rows`, and its facts have
-    `n_components` and `unit`, the factor to the user's units.
+    `n_components`, `unit` (the factor to the user's units) and `has_units` (whether its distances mean anything).
     """
 
     stages: tuple[Stage, ...]
     place: Callable[[Model, Newcomers], Array]
+    invert: Callable[[Model, Array], Array] | None = None  # Without one, nearby fitted rows are mixed.
     needs_rows: bool = False  # Distances to neighbours are not enough.
+
+    def model(self, checkpoints: dict[str, Checkpoint]) -> Model:
+        return Model(checkpoints, self.place, self.invert)
 
 
 def require_room(graph: Checkpoint, n_components: int) -> None:

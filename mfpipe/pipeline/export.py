@@ -7,6 +7,7 @@ from mfpipe.execution import Monitor
 from mfpipe.io.outputs import check_output, staged, suffix_of
 from mfpipe.io.writers import WRITERS, Edges, Sheet
 from mfpipe.pipeline.fitted import Fitted
+from mfpipe.pipeline.ledger import ledger_sheet
 from mfpipe.pipeline.runner import Runner, running
 from mfpipe.settings import Resources
 from mfpipe.stages.knn import connectivities, knn
@@ -16,6 +17,9 @@ from mfpipe.store import Checkpoint, Step
 def export(fitted: Fitted, output: str, resources: Resources, monitor: Monitor) -> None:
     """Only the graph of a .h5ad file takes any computing, and so the store's lease."""
     check_output(output, WRITERS, [fitted.pointer["source"]["address"], fitted.store.url])
+    if fitted.has_grown:
+        write_sheet(output, ledger_sheet(fitted.store.files, fitted.pointer["shards"], sheet_of(fitted)))
+        return
     if not _wants_graph(fitted, output):
         write_sheet(output, sheet_of(fitted))
         return
@@ -50,8 +54,13 @@ def write_sheet(output: str, sheet: Sheet) -> None:
 
 def sheet_of(fitted: Fitted) -> Sheet:
     name, n_components = fitted.summary["name"], fitted.summary["n_components"]
-    extras = ["piece"] * (fitted.summary.get("n_pieces", 1) > 1)
-    return rows_sheet(name, axis_names(name, n_components), fitted.model["ingest"], fitted.blocks, "embedding", extras)
+    return rows_sheet(
+        name, axis_names(name, n_components), fitted.model["ingest"], fitted.blocks, "embedding", extras_of(fitted)
+    )
+
+
+def extras_of(fitted: Fitted) -> list[str]:
+    return ["piece"] * (fitted.summary.get("n_pieces", 1) > 1)
 
 
 def axis_names(name: str, n_components: int) -> list[str]:

@@ -5,41 +5,58 @@ from typing import Any
 from mfpipe.errors import InputError
 from mfpipe.execution import Monitor
 from mfpipe.io.outputs import check_output, staged
-from mfpipe.io.sources import address_of, open_source
+from mfpipe.io.sources import Source, address_of, open_source
 from mfpipe.io.writers import WRITERS, write_npz
 from mfpipe.pipeline.export import edges_of, write_result
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.intake import take_in
+from mfpipe.pipeline.ledger import entries
 from mfpipe.pipeline.recipes import graph_stages, stages_of
-from mfpipe.pipeline.runner import running
+from mfpipe.pipeline.runner import Runner, running
 from mfpipe.settings import Searching, Settings
+from mfpipe.stages.align import extend_aligned
+from mfpipe.stages.extend import extend
 from mfpipe.stages.ingest import content_hash
 from mfpipe.store import DamageError, Store
 
 
 def fit(source: Any, store: Store, settings: Settings, monitor: Monitor, output: str | None = None) -> Fitted:
     """Fit, resuming and reusing what the store holds, and publish the result under its name."""
-    stages = stages_of(settings)
-    opened, address = open_source(source, settings), address_of(source)
+    stages_of(settings)
+    opened = open_source(source, settings)
     if output:
-        check_output(output, WRITERS, [address, store.url])
+        check_output(output, WRITERS, [address_of(source), store.url])
 
     def work() -> Fitted:
-        take_in(runner, opened, settings, stages)
-        origin = {"address": address, "content": content_hash(runner.options["survey"])}
-        _refuse_to_replace(runner.store, settings, origin)
-        runner.walk(stages)
-        fitted = Fitted.of(runner, settings, origin)
-        if runner.reports["result"].status == "reused":
-            fitted.check()
-        runner.lease.confirm()
-        runner.store.publish(settings.result_name, fitted.pointer)
+        fitted = fit_with(runner, opened, source, settings)
         if output:
             write_result(runner, fitted, output)
         return fitted
 
     with running(store, settings, monitor) as runner:
         return runner.repairing(work)
+
+
+def fit_with(runner: Runner, opened: Source, source: Any, settings: Settings, earlier: Fitted | None = None) -> Fitted:
+    """With an `earlier` result on the same columns, the new coordinates are turned onto that one's."""
+    stages = stages_of(settings)
+    stamps = {address_of(file.url) or "": file.stamp() for file in opened.files}  # Before the files are read.
+    counts = take_in(runner, opened, settings, stages)
+    origin = {"address": address_of(source), "content": content_hash(runner.options["survey"])}
+    _refuse_to_replace(runner.store, settings, origin)
+    if earlier and all(
+        earlier.summary[name] == runner.checkpoints["ingest"][name] for name in ("columns", "n_columns")
+    ):
+        runner.context |= {"earlier": earlier.model, "earlier_extend": earlier.model["extend"]}
+        stages = [extend_aligned if stage is extend else stage for stage in stages]
+    runner.walk(stages)
+    shards = entries(stamps, counts, runner.checkpoints["ingest"], runner.checkpoints["result"])
+    fitted = Fitted.of(runner, settings, origin, shards)
+    if runner.reports["result"].status == "reused":
+        fitted.check()
+    runner.lease.confirm()
+    runner.store.publish(settings.result_name, fitted.pointer)
+    return fitted
 
 
 def neighbor_graph(source: Any, store: Store, settings: Searching, monitor: Monitor, output: str) -> dict[str, Any]:

@@ -21,12 +21,17 @@ class Fitted:
     pointer: dict[str, Any]
 
     @classmethod
-    def of(cls, runner: Runner, settings: Settings, source: dict[str, Any]) -> Self:
+    def of(cls, runner: Runner, settings: Settings, source: dict[str, Any], shards: list[Any]) -> Self:
         about = {"name": settings.result_name, "method": settings.method, "n_components": settings.n_components}
         pointer = {
-            "settings": settings.model_dump(mode="json", exclude={"replace", *Resources.model_fields}),
+            "settings": settings.model_dump(mode="json", exclude={"replace", "refit", *Resources.model_fields}),
             "source": source,
-            "checkpoints": {name: checkpoint.key for name, checkpoint in runner.checkpoints.items() if name != "parse"},
+            "shards": shards,
+            "checkpoints": {
+                name: checkpoint.key
+                for name, checkpoint in runner.checkpoints.items()
+                if name not in ("parse", "earlier_extend")
+            },
             "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             "summary": about | runner.summary(),
         }
@@ -47,7 +52,7 @@ class Fitted:
     @cached_property
     def model(self) -> Model:
         checkpoints = {name: Checkpoint(self.store.files, key) for name, key in self.pointer["checkpoints"].items()}
-        return Model(checkpoints, find_method(self.pointer["settings"]["method"]).place)
+        return find_method(self.pointer["settings"]["method"]).model(checkpoints)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -56,6 +61,13 @@ class Fitted:
     @property
     def blocks(self) -> Step:
         return self.model["result"].step("rows")
+
+    @property
+    def has_grown(self) -> bool:
+        """Whether updates have changed the rows since the fit."""
+        shards = self.pointer["shards"]
+        fitted = sum(each["n_rows"] for each in shards if each["rows"] == self.pointer["checkpoints"]["result"])
+        return bool(shards) and not fitted == sum(each["n_rows"] for each in shards) == self.summary["n_rows"]
 
     def address(self, array: str) -> str:
         return f"{self.store.url}/{self.blocks.path}/{array}"

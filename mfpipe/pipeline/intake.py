@@ -32,8 +32,8 @@ def intake_stages(opened: Source) -> list[Stage]:
     return [parse, ingest] if opened.estimate().parsed else [ingest]
 
 
-def take_in(runner: Runner, opened: Source, settings: Reading, later: Sequence[Stage] = ()) -> None:
-    """Parse an input if need be, then check and hash it, which gives the key of the first stage.
+def take_in(runner: Runner, opened: Source, settings: Reading, later: Sequence[Stage] = ()) -> list[int]:
+    """Parse an input if need be, then check and hash it, which gives the first key. Returns the rows in each shard.
 
     If the store has nothing to reuse, a job whose `later` stages cannot fit is refused before even that.
     """
@@ -53,7 +53,8 @@ def take_in(runner: Runner, opened: Source, settings: Reading, later: Sequence[S
         runner.options["survey"] = survey(job, table, settings.block_rows, runner.options["metric"], settings.invalid)
         opened.confirm()
 
-    runner.run(ingest, before=look)
+    runner.run(ingest, before=look, later=later)
+    return [each.n_rows for each in tables]
 
 
 def _as_tables(runner: Runner, opened: Source, copy: bool) -> list[Table]:

@@ -16,7 +16,7 @@ from mfpipe.stages.prepare import prepare
 from mfpipe.stages.radius import within_radius
 from mfpipe.stages.result import result
 
-ALWAYS_USED = {"method", "name", "replace", "seed", *Reading.model_fields}
+ALWAYS_USED = {"method", "name", "replace", "refit", "seed", *Reading.model_fields}
 
 
 def stages_of(settings: Settings) -> list[Stage]:

@@ -16,7 +16,6 @@ from mfpipe.execution.monitor import StageReport, Status
 from mfpipe.methods import find_method
 from mfpipe.pipeline.budget import require_room, size_of
 from mfpipe.settings import Resources
-from mfpipe.stages.model import Model
 from mfpipe.store import Checkpoint, DamageError, Store
 from mfpipe.store.lease import Lease
 
@@ -81,6 +80,7 @@ class Runner:
 
         `before` may first work out more of its options, with a job that stores nothing.
         """
+        self.monitor.expect(len(later))
         earlier = self.reports.setdefault(stage.name, StageReport(stage.name, "reused", 0.0))
         report = self.monitor.stage(stage.name, partial(self._ensure, stage, before, later))
         status = report.status if earlier.status == "reused" else earlier.status
@@ -115,7 +115,7 @@ class Runner:
 
     def _provide(self, name: str) -> Any:
         if name == "model" and name not in self.context:
-            return Model(self.checkpoints, find_method(self.options["method"]).place)
+            return find_method(self.options["method"]).model(self.checkpoints)
         return self.context[name]
 
     def _compute(

@@ -27,17 +27,30 @@ def _extend_cost(size: Size) -> Cost:
 
 @stage(version=1, cost=_extend_cost)
 def extend(job: Job, model: Model, fit: Checkpoint) -> Facts:
-    n_blocks = model.cells.n_blocks
-    outlines = job.map("outlines", n_blocks, _outline, model, keep=False)
-    layout = job.once("layout", _layout, outlines, n_blocks, model["graph"]["n_pieces"], fit["unit"])
-    lost = sum(job.map("rows", n_blocks, _finish_block, model, layout).collect("n_lost", n_blocks))
+    return finish_rows(job, model, lay_out(job, "layout", model))
+
+
+def lay_out(job: Job, name: str, model: Model) -> Step:
+    """A step with each piece's affine map, from its own coordinates to the result's."""
+    outlines = job.map("outlines", model.cells.n_blocks, _outline, model, keep=False)
+    return job.once(name, _layout, outlines, model.cells.n_blocks, model["graph"]["n_pieces"], model["fit"]["unit"])
+
+
+def finish_rows(job: Job, model: Model, layout: Step) -> Facts:
+    lost = sum(
+        job.map("rows", model.cells.n_blocks, _finish_block, model, layout).collect("n_lost", model.cells.n_blocks)
+    )
     return {"notes": [f"{lost:,} rows have no edge to a fitted row. Their coordinates are NaN."] * bool(lost)}
 
 
 def laid_out(layout: Step, coordinates: Array, piece: Array) -> Array:
-    """From a piece's own coordinates to the result's."""
-    piece = np.maximum(piece, 0)
-    return coordinates * layout.read(0, "factors")[piece] + layout.read(0, "shifts")[piece]
+    """Rows of no piece get NaN."""
+    result = np.full(coordinates.shape, np.nan)
+    for number, members in groups(piece):
+        if number >= 0:
+            turned = np.einsum("ij,jk->ik", coordinates[members], layout.read(0, "matrices")[number])
+            result[members] = turned + layout.read(0, "shifts")[number]
+    return result
 
 
 def _outline(model: Model, block: int) -> Outputs:
@@ -66,7 +79,11 @@ def _layout(step: Step, n_blocks: int, n_pieces: int, unit: float) -> Outputs:
     corners = np.where(cubes < 0, -high, low)[:, :2]
     shifts = np.zeros_like(signs)
     shifts[:, :2] = _shelve((high - low)[:, :2]) - corners + corners[0]
-    return {"factors": signs * unit, "shifts": shifts * unit}
+    return {
+        "matrices": signs[:, None] * np.eye(signs.shape[1]) * unit,
+        "shifts": shifts * unit,
+        "lows": (corners + shifts[:, :2]) * unit,
+    }
 
 
 def _shelve(sizes: Array) -> Array:
@@ -89,6 +106,8 @@ def _finish_block(model: Model, layout: Step, block: int) -> Outputs:
         coordinates[aside], piece[aside], _ = model.extend(
             model.cells.points(block)[aside], model.cells.homes(block)[aside]
         )
-    coordinates = laid_out(layout, coordinates, piece)
-    coordinates[piece < 0] = np.nan
-    return {"coordinates": coordinates, "piece": np.maximum(piece, -1), "n_lost": (piece == ASIDE).sum()}
+    return {
+        "coordinates": laid_out(layout, coordinates, piece),
+        "piece": np.maximum(piece, -1),
+        "n_lost": (piece == ASIDE).sum(),
+    }

@@ -32,7 +32,8 @@ LARGE_PIECE = 200  # Rows. A tenth of the largest piece also counts as large.
 
 @dataclass(frozen=True)
 class Graph:
-    """Each block has its rows' `piece`, whether they are `eligible` (in a piece), and their `lists` within it."""
+    """Each block has its rows' `piece`, whether they are `eligible` (in a piece), their `lists` within it, and
+    their `scale`, the mean distance to their neighbours."""
 
     checkpoint: Checkpoint
     cells: Cells
@@ -98,7 +99,15 @@ def graph(job: Job, partition: Checkpoint, neighbors: Checkpoint, *, disconnecte
         large = max(1, int(np.count_nonzero(sizes > k)))
     n_pieces, n_dropped = (1, n_groups) if disconnected == "largest" else (large, 0)
     rows = job.map(
-        "rows", cells.n_blocks, _assign, neighbor_lists(neighbors, cells), edges, components, n_pieces, n_dropped
+        "rows",
+        cells.n_blocks,
+        _assign,
+        neighbor_lists(neighbors, cells),
+        edges,
+        scales,
+        components,
+        n_pieces,
+        n_dropped,
     )
 
     n_twins, n_strays = (sum(strays.collect(name, cells.n_blocks)) for name in ("n_twins", "n_strays"))
@@ -207,7 +216,13 @@ def _edges(lists: BlockedMatrix, strays: Step, block: int) -> Outputs:
 
 
 def _assign(
-    nearest: BlockedMatrix, edges: BlockedMatrix, components: Components, n_pieces: int, n_dropped: int, block: int
+    nearest: BlockedMatrix,
+    edges: BlockedMatrix,
+    scales: Step,
+    components: Components,
+    n_pieces: int,
+    n_dropped: int,
+    block: int,
 ) -> Outputs:
     """Components below `n_pieces` are pieces, and the others below `n_dropped` get no coordinates."""
     label, lists = components.of_block(block), edges.block(block)
@@ -221,6 +236,7 @@ def _assign(
     return {
         "piece": piece,
         "eligible": piece >= 0,
+        "scale": scales.read(block, "scale"),
         "lists": keep_entries(lists, (piece >= 0)[entry_rows(lists)]),
         "n_aside": (piece == ASIDE).sum(),
         "n_dropped": (piece == DROPPED).sum(),

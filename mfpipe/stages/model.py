@@ -27,6 +27,7 @@ class Model:
 
     checkpoints: dict[str, Checkpoint]
     place: Callable[["Model", Newcomers], Array]
+    invert: Callable[["Model", Array], Array] | None
 
     def __getitem__(self, stage: str) -> Checkpoint:
         return self.checkpoints[stage]

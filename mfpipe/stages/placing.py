@@ -2,25 +2,75 @@
 
 import numpy as np
 
-from mfpipe.arrays import Rows
-from mfpipe.execution.cost import CACHE_BYTES, Cost, Size
+from mfpipe.arrays import Array, Rows, entry_rows
+from mfpipe.execution import Cost, Facts, Job, Size, stage
+from mfpipe.io.table import Table
 from mfpipe.stages.extend import laid_out, placing_bytes
+from mfpipe.stages.ingest import Input
 from mfpipe.stages.model import Model
 from mfpipe.stages.prepare import Preparation
-from mfpipe.store import Outputs
+from mfpipe.store import Checkpoint, Chunk, Outputs, Step
+
+NOVEL = 3.0  # A novelty above this is far from the fitted data.
 
 
 def placing_cost(size: Size) -> Cost:
     reading = 4 * size.input_block * max(size.input_bytes, size.row_bytes)
-    return Cost(
-        task=reading + placing_bytes(size, size.input_block), cache=min(CACHE_BYTES, 2 * size.n * size.row_bytes)
-    )
+    stored = size.n_rows * (8 * size.d + 8)
+    return Cost(task=reading + placing_bytes(size, size.input_block), cache=2 * size.n * size.row_bytes, disk=stored)
 
 
-def place_rows(model: Model, rows: Rows) -> Outputs:
-    """The `embedding` and `piece` of rows as the user has them. No row's depend on the others."""
+@stage(version=1, cost=placing_cost)
+def place(job: Job, table: Table, model: Model, ingest: Checkpoint, extend: Checkpoint) -> Facts:
+    """`ingest` is that of the new rows. `extend`, the model's last checkpoint, stands for it in the key."""
+    rows = job.map("rows", ingest["n_blocks"], _place_block, Input(table, ingest), model)
+    sums = {name: sum(rows.collect(name, ingest["n_blocks"])) for name in ("n_placed", "n_novel", "log_novelty")}
+    lost = ingest["n_valid"] - sums["n_placed"]
+    notes = [f"{lost:,} rows have no neighbour among the fitted rows. Their coordinates are NaN."] * bool(lost)
+    return sums | {"summary": {"drift": drift([sums])}, "notes": notes}
+
+
+def drift(placings: list[Facts]) -> dict[str, float | bool]:
+    """How far some placed rows lie from the fitted data, as a whole."""
+    n, n_novel, logs = (sum(each[name] for each in placings) for name in ("n_placed", "n_novel", "log_novelty"))
+    typical, share = float(np.expm1(logs / max(n, 1))), n_novel / max(n, 1)
+    return {"typical_novelty": typical, "novel_share": share, "drifted": typical > NOVEL / 2 or share > 0.05}
+
+
+def place_rows(model: Model, rows: Rows, layout: Step | None = None) -> dict[str, Array]:
+    """The `embedding`, `piece` and `novelty` of rows as the user has them. No row's depend on the others.
+
+    Novelty is a row's mean distance to its nearest fitted rows, over their own mean distance to their neighbours.
+    """
     points, homes = model.cells.locate(Preparation(model["prepare"])(rows))
     order = np.argsort(homes, kind="stable")
-    placed, piece, _ = model.extend(points[order], homes[order])
+    placed, piece, found = model.extend(points[order], homes[order])
+    usual = model.graph.blocks.gather("scale", model.cells.starts, found.indices)
+    own, theirs = (np.bincount(entry_rows(found), values, len(order)) for values in (found.data, usual))
+    novelty = np.where(piece < 0, np.nan, own / np.maximum(theirs, 1e-30)).astype(np.float32)
+    columns = {
+        "embedding": laid_out(layout or model["extend"].step("layout"), placed, piece),
+        "piece": piece,
+        "novelty": novelty,
+    }
     back = np.argsort(order)
-    return {"embedding": laid_out(model["extend"].step("layout"), placed, piece)[back], "piece": piece[back]}
+    return {name: column[back] for name, column in columns.items()}
+
+
+def as_chunks(ingest: Checkpoint, block: int, numbers: Array, columns: dict[str, Array]) -> Outputs:
+    """Columns for the input rows `numbers` of a block, with NaN or -1 in its other rows."""
+    start, block_rows, chunks = block * ingest["block_rows"], ingest["block_rows"], {}
+    for name, column in columns.items():
+        shape = min(block_rows, ingest["n_rows"] - start), *column.shape[1:]
+        filled = np.full(shape, np.nan if column.dtype.kind == "f" else -1, column.dtype)
+        filled[numbers - start] = column
+        chunks[name] = Chunk(filled, ingest["n_rows"], block_rows)
+    return chunks
+
+
+def _place_block(source: Input, model: Model, block: int) -> Outputs:
+    numbers, rows = source.read(block)
+    columns = place_rows(model, rows)
+    novelty = columns["novelty"][columns["piece"] >= 0].astype(np.float64)
+    sums = {"n_placed": len(novelty), "n_novel": (novelty > NOVEL).sum(), "log_novelty": np.log1p(novelty).sum()}
+    return as_chunks(source.ingest, block, numbers, columns) | sums

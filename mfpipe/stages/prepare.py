@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Rows, dense, entry_rows
+from mfpipe.arrays import Array, Rows, dense, entry_rows
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.io.table import Table
@@ -73,6 +73,13 @@ class Preparation:
         if not isinstance(rows, np.ndarray):
             rows.eliminate_zeros()
         return rows
+
+    def undo(self, rows: Array) -> Array:
+        """Back to the user's columns and units. What the metric or the PCA threw away stays lost."""
+        if self.checkpoint["pca"]:
+            principal = projection(self.checkpoint.step("principal"))
+            return (rows @ principal.axes + principal.centre) / self.checkpoint["scale"]
+        return rows * self.checkpoint["unit"]
 
 
 def _scaled(rows: Rows, scale: float) -> Rows:

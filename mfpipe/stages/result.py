@@ -12,8 +12,8 @@ from mfpipe.io.table import Table
 from mfpipe.stages.ingest import Input
 from mfpipe.stages.model import Model
 from mfpipe.stages.partition import Cells
-from mfpipe.stages.placing import place_rows, placing_cost
-from mfpipe.store import Checkpoint, Chunk, Outputs, Step
+from mfpipe.stages.placing import as_chunks, place_rows, placing_cost
+from mfpipe.store import Checkpoint, Outputs, Step
 
 
 def _result_cost(size: Size) -> Cost:
@@ -42,18 +42,11 @@ def _send(cells: Cells, finished: Step, block_rows: int, block: int) -> tuple[Ar
 
 
 def _collect(source: Input, model: Model, mail: Mail, block: int) -> Outputs:
-    ingest = source.ingest
-    columns, block_rows = mail.receive(block), ingest["block_rows"]
-    n = min(block_rows, ingest["n_rows"] - block * block_rows)
-    at = columns.pop("number") - block * block_rows
-    embedding, piece = np.full((n, columns["embedding"].shape[1]), np.nan), np.full(n, -1, np.int32)
-    embedding[at], piece[at] = columns["embedding"], columns["piece"]
-    if model["partition"]["n_members"] < ingest["n_valid"]:
-        numbers, rows = source.read(block)
-        others = np.flatnonzero(~np.isin(numbers - block * block_rows, at))
-        placed, at = place_rows(model, rows[others]), numbers[others] - block * block_rows
-        embedding[at], piece[at] = placed["embedding"], placed["piece"]
-    return {
-        "embedding": Chunk(embedding, ingest["n_rows"], block_rows),
-        "piece": Chunk(piece, ingest["n_rows"], block_rows),
-    }
+    columns = mail.receive(block)
+    numbers = columns.pop("number")
+    if model["partition"]["n_members"] < source.ingest["n_valid"]:  # The rows outside a --fit-rows sample.
+        valid, rows = source.read(block)
+        others = np.flatnonzero(~np.isin(valid, numbers))
+        placed, numbers = place_rows(model, rows[others]), np.concatenate([numbers, valid[others]])
+        columns = {name: np.concatenate([column, placed[name]]) for name, column in columns.items()}
+    return as_chunks(source.ingest, block, numbers, columns)

@@ -111,6 +111,11 @@ class Files:
             return []
         return sorted(name.rstrip("/").rpartition("/")[2] for name in found if not name.endswith(".partial"))
 
+    def dump(self) -> dict[str, bytes]:
+        """Every file, by its path."""
+        root = self.locate("")
+        return {path.removeprefix(f"{root}/"): self.fs.cat_file(path) for path in self.fs.find(root)}
+
     def size(self, path: str) -> int:
         return sum(entry["size"] for entry in self.fs.find(self.locate(path), detail=True).values())
 

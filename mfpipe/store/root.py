@@ -96,7 +96,11 @@ class Store:
 
     def needed_by(self, name: str) -> set[str]:
         """The keys of the checkpoints that a result needs."""
-        return set((self.pointer(name) or {"checkpoints": {}})["checkpoints"].values())
+        pointer = self.pointer(name) or {"checkpoints": {}, "shards": []}
+        return {
+            *pointer["checkpoints"].values(),
+            *(shard[key] for shard in pointer["shards"] for key in ("ingest", "rows")),
+        }
 
     def publish(self, name: str, pointer: dict[str, Any]) -> None:
         """Switch a name to a result that is whole."""

@@ -15,7 +15,8 @@ import zarr
 from mfpipe.errors import InputError
 from mfpipe.io import groups, sources
 from mfpipe.io.labels import read_labels
-from mfpipe.io.sources import address_of, list_shards, open_source
+from mfpipe.io.shards import find_shards
+from mfpipe.io.sources import address_of, open_source
 from mfpipe.settings import Reading
 from tests.helpers import embed, statuses
 from tests.io.reading import taken
@@ -188,7 +189,7 @@ def test_list_column_is_chosen_by_element_and_may_not_be_ragged(x):
 
 def test_shards_are_ordered_and_named(x):
     shards("parts", x)
-    assert [Path(path).stem for path in list_shards("parts/*")] == [f"part-{part}" for part in range(12)]
+    assert [Path(file.name).stem for file in find_shards("parts/*")] == [f"part-{part}" for part in range(12)]
     frame(x).assign(b=np.where(np.arange(N) == 4, np.inf, 1)).to_parquet("parts/part-10.parquet")
     with pytest.raises(InputError, match=r'part-10.parquet: row 4, column "b" is infinite'):
         taken("parts")

@@ -1,0 +1,77 @@
+"""The flows, and the check on what they let Prefect record."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from prefect import Flow
+
+from mfpipe.errors import InputError
+from mfpipe.flows.monitor import PrefectMonitor
+from mfpipe.io.files import public
+from mfpipe.pipeline.fit import fit
+from mfpipe.pipeline.update import update_result
+from mfpipe.settings import DEFAULT_STORE, Settings, Updating
+from mfpipe.store import Store
+
+Model = TypeVar("Model", bound=Settings)
+
+
+class AddressFlow(Flow[..., dict[str, Any]]):
+    """A flow that checks its parameters before Prefect records them."""
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        for name in ("source", "store", "output"):
+            _require_address(name, parameters.get(name))
+        return super().serialize_parameters(_plain(parameters))
+
+    def validate_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return super().validate_parameters(_plain(parameters))
+
+
+def _require_address(name: str, value: Any) -> None:
+    if value is None:
+        return
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"A flow's {name} must be a path or URL, since Prefect records it. Save the data to a file.")
+    address = os.fspath(value)
+    if public(address) != address or urlsplit(address).password:
+        raise InputError(
+            f"The {name} address holds credentials, which Prefect would record. Put them in the environment."
+        )
+
+
+def _plain(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Paths as text, and settings as checked JSON."""
+    plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in parameters.items()}
+    if settings := plain.get("settings"):
+        checked = settings if isinstance(settings, Settings) else Updating.parse(dict(settings), filled_in=True)
+        plain["settings"] = checked.model_dump(mode="json", exclude_defaults=True)
+    return plain
+
+
+def _given(model: type[Model], settings: Settings | None) -> Model:
+    return model.parse(settings.model_dump(exclude_defaults=True) if settings else {})
+
+
+def _flow(function: Callable[..., dict[str, Any]]) -> AddressFlow:
+    return AddressFlow(function, name=f"mfpipe-{function.__name__}", persist_result=False)
+
+
+@_flow
+def embed(
+    source: str, store: str = DEFAULT_STORE, output: str | None = None, settings: Settings | None = None
+) -> dict[str, Any]:
+    """Embed a source, resuming and reusing what the store holds. Returns the summary."""
+    monitor = PrefectMonitor()
+    return monitor.publish(fit(source, Store.at(store), _given(Settings, settings), monitor, output).summary)
+
+
+@_flow
+def update(
+    source: str, store: str = DEFAULT_STORE, output: str | None = None, settings: Updating | None = None
+) -> dict[str, Any]:
+    """Fit if the store has no result, and otherwise place only the new or changed shards. Returns the summary."""
+    monitor = PrefectMonitor()
+    return monitor.publish(update_result(source, Store.at(store), _given(Updating, settings), monitor, output))

@@ -1,0 +1,116 @@
+"""Use a fitted result: place new rows, or take coordinates back to the input space."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mfpipe.arrays import Array
+from mfpipe.errors import InputError
+from mfpipe.execution import Monitor, Stage
+from mfpipe.io.outputs import check_output
+from mfpipe.io.sources import Source, address_of, open_like
+from mfpipe.io.writers import WRITERS, Sheet
+from mfpipe.pipeline.export import axis_names, extras_of, rows_sheet, write_sheet
+from mfpipe.pipeline.fitted import Fitted
+from mfpipe.pipeline.intake import take_in
+from mfpipe.pipeline.runner import Runner, running
+from mfpipe.settings import Reading
+from mfpipe.stages.ingest import rows_per_block
+from mfpipe.stages.inverse import inverse
+from mfpipe.stages.placing import place
+from mfpipe.store import Store
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """What a transform or an inverse gave. `arrays` is filled if it was not written to a file."""
+
+    summary: dict[str, Any]
+    arrays: dict[str, Array]
+
+
+def transform(
+    fitted: Fitted, source: Any, store: Store, reading: Reading, monitor: Monitor, output: str | None
+) -> Mapped:
+    """Checkpoints go to `store`, which need not be the result's own."""
+    return _map(fitted, open_new_rows(fitted, source, reading), place, source, store, monitor, output)
+
+
+def invert(fitted: Fitted, source: Any, store: Store, reading: Reading, monitor: Monitor, output: str | None) -> Mapped:
+    if fitted.pointer["settings"]["metric"] == "precomputed":
+        raise InputError("This result was fitted on precomputed distances, so it has no input space to go back to.")
+    name, d = fitted.summary["name"], fitted.summary["n_components"]
+    # The blocks must suit the rows that come out, which are far wider than those that go in.
+    block_rows = reading.block_rows or rows_per_block(2**30, 2 * fitted.summary["n_columns"])
+    reading = reading.model_copy(update={"block_rows": block_rows})
+    opened = open_like(
+        source, reading, {"columns": axis_names(name, d), "id_column": fitted.summary["id_column"]}, strict=False
+    )
+    _require_columns(opened, d, f"the result {name!r} has {d} axes")
+    return _map(fitted, opened, inverse, source, store, monitor, output)
+
+
+def open_new_rows(fitted: Fitted, source: Any, reading: Reading) -> Source:
+    """Open an input with the fit's key and columns, unless the options say otherwise."""
+    settings, summary = fitted.pointer["settings"], fitted.summary
+    if "invalid" not in reading.model_fields_set:
+        reading = reading.model_copy(update={"invalid": settings["invalid"]})
+    like = {"key": settings["key"], "columns": summary["columns"], "id_column": summary["id_column"]}
+    opened = open_like(source, reading, like)
+    if (
+        opened.first.n_columns != summary["n_columns"]
+        and settings["columns"]
+        and not (summary["columns"] or reading.columns)
+    ):
+        opened = open_like(source, reading.model_copy(update={"columns": settings["columns"]}), like)  # By number.
+    _require_columns(
+        opened, summary["n_columns"], f"the result {summary['name']!r} was fitted on {summary['n_columns']:,}"
+    )
+    return opened
+
+
+def apply(runner: Runner, fitted: Fitted, opened: Source, stage: Stage) -> None:
+    """Take an input in, and run one stage over it with the fitted model."""
+    model = dataclasses.replace(fitted, store=Store.at(fitted.store.url)).model  # Read afresh, as on a retry.
+    runner.context = {name: model[name] for name in ("partition", "extend")} | {"model": model}
+    runner.options = fitted.pointer["settings"] | runner.options
+    if stage is inverse:
+        runner.options["metric"] = "euclidean"  # Any finite coordinates are valid.
+    take_in(runner, opened, opened.reading, [stage])
+    runner.run(stage)
+
+
+def _require_columns(opened: Source, count: int, expectation: str) -> None:
+    if (found := opened.first.n_columns) != count:
+        raise InputError(
+            f"{opened.name} has {found:,} columns, but {expectation}. Choose them with --columns or --key."
+        )
+
+
+def _map(
+    fitted: Fitted, opened: Source, stage: Stage, source: Any, store: Store, monitor: Monitor, output: str | None
+) -> Mapped:
+    if output:
+        check_output(output, WRITERS, [address_of(source), fitted.pointer["source"]["address"], fitted.store.url])
+
+    def work() -> Mapped:
+        apply(runner, fitted, opened, stage)
+        sheet, summary = _sheet(fitted, runner, stage), {"name": fitted.summary["name"]} | runner.summary()
+        if output:
+            write_sheet(output, sheet)
+        columns = {} if output else {"values": sheet.values} | sheet.extras
+        return Mapped(summary, {name: np.concatenate(list(sheet.parts(column))) for name, column in columns.items()})
+
+    with running(store, opened.reading, monitor) as runner:
+        return runner.repairing(work)
+
+
+def _sheet(fitted: Fitted, runner: Runner, stage: Stage) -> Sheet:
+    summary, ingest, step = fitted.summary, runner.checkpoints["ingest"], runner.checkpoints[stage.name].step("rows")
+    if stage is inverse:
+        columns = summary["columns"] or [f"x{column}" for column in range(summary["n_columns"])]
+        return rows_sheet("inverse", columns, ingest, step, "rows", [])
+    axes = axis_names(summary["name"], summary["n_components"])
+    return rows_sheet(summary["name"], axes, ingest, step, "embedding", [*extras_of(fitted), "novelty"])

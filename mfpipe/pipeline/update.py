@@ -1,0 +1,145 @@
+"""Keep a result up to date with a folder of shards that grows."""
+
+import dataclasses
+from typing import Any
+
+import fsspec
+
+from mfpipe.errors import InputError
+from mfpipe.execution import Monitor
+from mfpipe.io.files import File
+from mfpipe.io.outputs import check_output
+from mfpipe.io.shards import find_shards
+from mfpipe.io.sources import Source, address_of, open_source
+from mfpipe.io.writers import WRITERS
+from mfpipe.pipeline.export import sheet_of, write_sheet
+from mfpipe.pipeline.fit import fit_with
+from mfpipe.pipeline.fitted import Fitted
+from mfpipe.pipeline.ledger import Entry, entries, ledger_sheet
+from mfpipe.pipeline.recipes import ALWAYS_USED, stages_of
+from mfpipe.pipeline.runner import Runner, running
+from mfpipe.pipeline.transform import apply, open_new_rows
+from mfpipe.settings import Updating, flag
+from mfpipe.stages.placing import drift, place
+from mfpipe.store import Store
+from mfpipe.store.checkpoint import digest
+
+
+def update_result(
+    source: str, store: Store, settings: Updating, monitor: Monitor, output: str | None = None
+) -> dict[str, Any]:
+    """Fit if there is no result, or if asked to refit. Otherwise place each new or changed shard, once."""
+    stages_of(settings)
+    if output:
+        check_output(output, WRITERS, [address_of(source), store.url])
+    with running(store, settings, monitor) as runner:
+        update = _Update(runner, source, settings)
+        return runner.repairing(lambda: update.run(output))
+
+
+class _Update:
+    def __init__(self, runner: Runner, source: str, settings: Updating) -> None:
+        self.runner, self.source, self.settings = runner, source, settings
+        self.placed: dict[str, dict[str, Any]] = {}
+        self.waiting: dict[str, str] = {}  # Shards that cannot be read yet, and why.
+        self.refitted = False
+
+    def run(self, output: str | None) -> dict[str, Any]:
+        files = {address_of(file.url) or "": file for file in find_shards(self.source)}
+        fitted = self._fitted(files)
+        known = {entry["address"]: entry for entry in fitted.pointer["shards"]}
+        for address, file in files.items():
+            if address not in self.waiting and known.get(address, {}).get("stamp") != (stamp := file.stamp()):
+                known |= self._place(fitted, file, address, stamp, known.get(address))
+                fitted = self._record(fitted, shards=list(known.values()))
+        ledger = [known[address] for address in files if address in known]
+        fitted = self._record(fitted, shards=ledger)
+        if output:
+            self._write(fitted, output)
+        return self._summary(fitted, removed=sorted(set(known) - set(files)))
+
+    def _fitted(self, files: dict[str, File]) -> Fitted:
+        settings, store = self.settings, self.runner.store
+        pointer = store.pointer(settings.result_name)
+        same_source = pointer is not None and pointer["source"]["address"] == address_of(self.source)
+        if pointer and not same_source and not settings.replace:
+            raise InputError(
+                f"The result {settings.result_name!r} was fitted on {pointer['source']['address'] or 'an array'}. "
+                "Pass --replace to fit anew, or use `mfpipe transform` to place these rows with it."
+            )
+        earlier = Fitted(store, pointer) if pointer and same_source else None
+        if earlier and (self.refitted or not settings.refit):
+            self._require_same_settings(earlier)
+            return earlier
+        for address, file in files.items():
+            try:
+                open_source(file.url, settings)
+            except InputError as error:
+                self.waiting[address] = str(error)
+        ready = [file for address, file in files.items() if address not in self.waiting]
+        fitted = fit_with(self.runner, Source(self.source, settings, ready or None), self.source, settings, earlier)
+        self.refitted = True
+        return fitted
+
+    def _require_same_settings(self, fitted: Fitted) -> None:
+        now, then = self.settings.model_dump(mode="json"), fitted.pointer["settings"]
+        for name in sorted(self.settings.model_fields_set - (ALWAYS_USED - {"method", "key", "columns"})):
+            if now[name] != then[name]:
+                raise InputError(
+                    f"The result was fitted with {flag(name)} {then[name]}, not {now[name]}. Pass --refit to change it."
+                )
+
+    def _place(self, fitted: Fitted, file: File, address: str, stamp: str, before: Entry | None) -> dict[str, Entry]:
+        """A shard that cannot be read may be half-written. It keeps what it had, and is tried again on the next run."""
+        runner = self.runner
+        try:
+            opened = open_new_rows(fitted, file.url, self.settings)
+            if not opened.first.n_rows:
+                return {address: entries({address: stamp}, [0], fitted.model["ingest"], fitted.model["result"])[0]}
+            apply(runner, fitted, opened, place)
+        except InputError as error:
+            self.waiting[address] = str(error)
+            return {}
+        ingest, rows = runner.checkpoints["ingest"], runner.checkpoints["place"]
+        if not before or before["rows"] != rows.key:  # Otherwise it was only touched.
+            self.placed[address] = rows.manifest["facts"]
+        return {address: entries({address: stamp}, [ingest["n_rows"]], ingest, rows)[0]}
+
+    def _record(self, fitted: Fitted, **changes: Any) -> Fitted:
+        if fitted.pointer | changes != fitted.pointer:
+            self.runner.lease.confirm()
+            self.runner.store.publish(self.settings.result_name, fitted.pointer | changes)
+        return dataclasses.replace(fitted, pointer=fitted.pointer | changes)
+
+    def _write(self, fitted: Fitted, output: str) -> None:
+        """Unless this very file already holds these very rows."""
+        content = [[entry[key] for key in ("rows", "start", "n_rows")] for entry in fitted.pointer["shards"]]
+
+        def state() -> str | None:
+            fs, path = fsspec.url_to_fs(output, use_listings_cache=False)
+            return digest([content, path, File(output).stamp()]) if fs.exists(path) else None
+
+        if state() is None or state() != fitted.pointer.get("written"):
+            write_sheet(output, ledger_sheet(fitted.store.files, fitted.pointer["shards"], sheet_of(fitted)))
+            self._record(fitted, written=state())
+
+    def _summary(self, fitted: Fitted, removed: list[str]) -> dict[str, Any]:
+        found, n_placed = drift(list(self.placed.values())), sum(each["n_placed"] for each in self.placed.values())
+        notes = [f"Not placed, and to be tried again: {reason}" for reason in self.waiting.values()]
+        if found["drifted"]:
+            notes.append(
+                f"The new rows have drifted: {found['novel_share']:.0%} lie far from the fitted data. Consider --refit."
+            )
+        return {
+            "name": self.settings.result_name,
+            "fitted": self.refitted,
+            "n_rows": sum(entry["n_rows"] for entry in fitted.pointer["shards"]),
+            "n_shards": len(fitted.pointer["shards"]),
+            "n_placed": n_placed,
+            "placed": list(self.placed),
+            "waiting": list(self.waiting),
+            "removed": removed,
+            "drift": found,
+            "stages": [dataclasses.asdict(report) for report in self.runner.reports.values()],
+            "notes": fitted.summary["notes"] * self.refitted + notes,
+        }

@@ -1,0 +1,59 @@
+"""The extend stage of a refit, which turns the new coordinates onto the earlier ones."""
+
+import numpy as np
+import scipy.linalg
+
+from mfpipe.arrays import Array, groups, stack
+from mfpipe.execution import Facts, Job, stage
+from mfpipe.io.table import Table
+from mfpipe.stages.extend import finish_rows, lay_out
+from mfpipe.stages.ingest import Input
+from mfpipe.stages.model import Model
+from mfpipe.stages.placing import NOVEL, place_rows, placing_cost
+from mfpipe.store import Checkpoint, Outputs, Step
+
+SAMPLE = 4096
+
+
+@stage(version=1, cost=placing_cost, name="extend")
+def extend_aligned(
+    job: Job,
+    table: Table,
+    model: Model,
+    earlier: Model,
+    ingest: Checkpoint,
+    fit: Checkpoint,
+    earlier_extend: Checkpoint,
+) -> Facts:
+    sample = job.map("sample", ingest["n_blocks"], _sample, Input(table, ingest), keep=False)
+    plain = lay_out(job, "plain-layout", model)
+    return finish_rows(job, model, job.once("layout", _align, model, earlier, plain, sample, ingest["n_blocks"]))
+
+
+def _sample(source: Input, block: int) -> Outputs:
+    return {"rows": source.read(block)[1][source.draw(SAMPLE, (0, 2), block)]}
+
+
+def _align(model: Model, earlier: Model, plain: Step, sample: Step, n_blocks: int) -> Outputs:
+    """Orthogonal Procrustes for each piece, on the sampled rows that the earlier fit knew."""
+    rows = stack(sample.collect("rows", n_blocks))
+    before, now = place_rows(earlier, rows), place_rows(model, rows, plain)
+    known = np.flatnonzero((before["novelty"] <= NOVEL) & (now["piece"] >= 0))
+    matrices, shifts = plain.read(0, "matrices").copy(), plain.read(0, "shifts").copy()
+    d, settled = shifts.shape[1], np.zeros(len(shifts), bool)
+    target = np.pad(before["embedding"], ((0, 0), (0, d)))[:, :d]
+    for piece, at in groups(now["piece"][known]):
+        if len(at) > d + 1:
+            turn, shift = _procrustes(now["embedding"][known[at]], target[known[at]], not model["fit"]["has_units"])
+            matrices[piece], shifts[piece], settled[piece] = matrices[piece] @ turn, shifts[piece] @ turn + shift, True
+    if settled.any() and not settled.all():  # Pieces that are new go beside all the earlier ones.
+        left = plain.read(0, "lows")[~settled, 0].min()
+        shifts[~settled, 0] += target[known, 0].max() + 0.2 * np.ptp(target[known, 0]) - left
+    return {"matrices": matrices, "shifts": shifts}
+
+
+def _procrustes(points: Array, target: Array, rescale: bool) -> tuple[Array, Array]:
+    centred = points - points.mean(axis=0)
+    turn, fit = scipy.linalg.orthogonal_procrustes(centred, target - target.mean(axis=0))
+    turn = turn * fit / np.sum(centred**2) if rescale else turn
+    return turn, target.mean(axis=0) - points.mean(axis=0) @ turn
