@@ -7,7 +7,7 @@ from mfpipe.errors import ConvergenceError, InputError, MfpipeError
 
 if TYPE_CHECKING:
     from mfpipe.api import Result, embed, graph, open
-    from mfpipe.estimators import Isomap, LocallyLinearEmbedding
+    from mfpipe.estimators import Isomap, LocallyLinearEmbedding, SpectralEmbedding
 
 __version__ = "0.1.0"
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "LocallyLinearEmbedding",
     "MfpipeError",
     "Result",
+    "SpectralEmbedding",
     "embed",
     "graph",
     "open",

@@ -62,7 +62,7 @@ class _Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.pairwise = getattr(self, "metric", None) == "precomputed"
+        tags.input_tags.pairwise = str(getattr(self, "metric", getattr(self, "affinity", ""))).startswith("precomputed")
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -85,8 +85,8 @@ class _Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return DEFAULT_NEIGHBORS
 
 
-def _solver(eigen_solver: str) -> str:
-    return "auto" if eigen_solver in ("arpack", "dense", "lobpcg", "amg", None) else eigen_solver
+def _solver(eigen_solver: str | None) -> str | None:
+    return "auto" if eigen_solver in ("arpack", "dense", "lobpcg", "amg") else eigen_solver
 
 
 class Isomap(_Embedder):
@@ -174,3 +174,45 @@ class LocallyLinearEmbedding(_Embedder):
             raise InputError(f"method cannot be {self.method!r}. Expected one of: {', '.join(methods)}.")
         reg = self.reg if self.method in ("standard", "modified") else None
         return {"method": methods[self.method], "reg": reg, "solver": _solver(self.eigen_solver), "recall": self.recall}
+
+
+class SpectralEmbedding(_Embedder):
+    """Laplacian eigenmaps. `n_neighbors` does not count the row itself, as scikit-learn's does.
+
+    "rbf" puts heat weights on the neighbour graph, not on all pairs. `eigen_solver` may also be "direct" or
+    "iterative". `eigen_tol` is accepted, and has no effect.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        affinity: str = "nearest_neighbors",
+        gamma: float | None = None,
+        random_state: Any = None,
+        eigen_solver: str | None = None,
+        eigen_tol: float | str = "auto",
+        n_neighbors: int | None = DEFAULT_NEIGHBORS,
+        n_jobs: int | None = None,
+        recall: float | None = None,
+    ) -> None:
+        self.n_components, self.affinity, self.gamma, self.random_state = n_components, affinity, gamma, random_state
+        self.eigen_solver, self.eigen_tol, self.n_neighbors = eigen_solver, eigen_tol, n_neighbors
+        self.n_jobs, self.recall = n_jobs, recall
+
+    @property
+    def n_neighbors_(self) -> int:
+        check_is_fitted(self)
+        return int(self.result_.settings["n_neighbors"])
+
+    def _options(self) -> dict[str, Any]:
+        graphs: dict[str, dict[str, Any]] = {
+            "nearest_neighbors": {},
+            "rbf": {"weights": "heat", "bandwidth": self.gamma and self.gamma**-0.5},
+            "precomputed_nearest_neighbors": {"metric": "precomputed"},
+        }
+        if self.affinity not in graphs:
+            raise InputError(f"affinity cannot be {self.affinity!r}. Expected one of: {', '.join(graphs)}.")
+        return {"method": "laplacian", "solver": _solver(self.eigen_solver), "recall": self.recall} | graphs[
+            self.affinity
+        ]

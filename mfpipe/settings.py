@@ -12,7 +12,9 @@ from mfpipe.errors import InputError
 DEFAULT_STORE = "mfpipe.zarr"
 
 # The registry: each name is a module in mfpipe.methods, with "_" for "-".
-MethodName = Literal["isomap", "lle"]
+MethodName = Literal[
+    "isomap", "lle", "modified-lle", "hessian-lle", "ltsa", "laplacian", "diffusion", "pca", "classical-mds"
+]
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -123,7 +125,8 @@ class Settings(Searching):
         "keep", description="If the graph falls into pieces: embed them all, embed only the largest, or stop."
     )
     n_landmarks: Annotated[int, Field(ge=2)] | Literal["all"] = Field(
-        256, description="Isomap: at most this many landmarks in each piece, or 'all' for the exact method."
+        256,
+        description="Isomap and MDS: at most this many landmarks in each piece, or 'all' for the exact method.",
     )
     solver: Literal["auto", "direct", "iterative"] = Field(
         "auto", description="Eigensolves: factor the matrix, or do without a factor. 'auto' chooses from the graph."
@@ -132,9 +135,22 @@ class Settings(Searching):
         "auto", description="LLE: the ridge, as a share of the local Gram trace. 'auto' suits the sample's density."
     )
 
+    weights: Literal["binary", "heat"] = Field("binary", description="Laplacian eigenmaps: the weight of an edge.")
+    bandwidth: Positive | Literal["auto"] = Field(
+        "auto", description="Heat weights are exp(-(distance / bandwidth)²). 'auto' follows the local density."
+    )
+    alpha: float = Field(1.0, ge=0, le=1, description="Diffusion maps: how far to discount the density of the sample.")
+    diffusion_time: float = Field(
+        1.0, ge=0, allow_inf_nan=False, description="Diffusion maps: steps of the random walk."
+    )
+
     def model_post_init(self, context: Any) -> None:
         super().model_post_init(context)
-        if self.n_landmarks != "all" and self.n_landmarks <= self.n_components:
+        if (
+            self.method in ("isomap", "classical-mds")
+            and self.n_landmarks != "all"
+            and self.n_landmarks <= self.n_components
+        ):
             raise InputError(f"--n-components {self.n_components} needs --n-landmarks {self.n_components + 1} or more.")
 
     @property

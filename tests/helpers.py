@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 import mfpipe
 
-GRAPH_METHODS = ["isomap", "lle"]
+GRAPH_METHODS = ["isomap", "lle", "modified-lle", "hessian-lle", "ltsa", "laplacian", "diffusion"]
 
 
 def embed(source, **options):

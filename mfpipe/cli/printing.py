@@ -28,7 +28,7 @@ def size(n_bytes: float) -> str:
 
 
 def describe_input(found: Found) -> Iterator[str]:
-    copies = found["n_fitted"] - found["n_distinct"]
+    copies = found["n_fitted"] - found.get("n_distinct", found["n_fitted"])
     yield (
         f"{found['n_rows']:,} rows by {found['n_columns']:,} columns"
         + f", of which {copies:,} repeat another" * bool(copies)

@@ -14,7 +14,7 @@ from mfpipe.arrays import tiles
 from mfpipe.errors import InputError, MfpipeError
 from mfpipe.execution.cost import CACHE_BYTES, Limits
 from mfpipe.execution.executor import WINDOW, Done, Task, forget_cached, run_task
-from mfpipe.execution.machine import default_memory
+from mfpipe.execution.machine import default_memory, free_promptly
 
 PAUSE_SHARE = 0.8  # Of its memory limit, at which Dask pauses a worker.
 
@@ -30,6 +30,7 @@ class ClusterExecutor:
         self.memory = min(
             int(PAUSE_SHARE * (worker["memory_limit"] or 0)) or default_memory() for worker in workers.values()
         )
+        self._client.run(_portable(free_promptly), on_error="ignore")  # Dask's own setting maps every array afresh.
         self.limits = Limits(self.threads, CACHE_BYTES)
 
     def require(self, check: Callable[[], Any], problem: str) -> None:

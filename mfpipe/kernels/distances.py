@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mfpipe.arrays import Array, Rows, buffers
+from mfpipe.arrays import Array, Rows, buffers, tiles
 from mfpipe.kernels.jit import compiled, vectorised
 
 
@@ -15,6 +15,16 @@ def pair_distances(a: Rows, b: Rows, i: Array, j: Array, manhattan: bool = False
     else:
         _sparse_pairs(buffers(a), buffers(b), i, j, manhattan, out)
     return out
+
+
+def all_distances(a: Rows, b: Rows, manhattan: bool) -> Array:
+    """(len(a), len(b)) in float32."""
+    m, n = a.shape[0], b.shape[0]
+    distances = np.empty((m, n), np.float32)
+    for tile in tiles(n, 2**16 // m):
+        j, i = np.divmod(np.arange(tile.start * m, tile.stop * m), m)
+        distances[:, tile] = pair_distances(a, b, i, j, manhattan).reshape(-1, m).T
+    return distances
 
 
 def squared_distances(a: Array, b: Array) -> Array:

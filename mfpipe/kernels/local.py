@@ -31,6 +31,13 @@ def centred(grams: Array) -> Array:
     return grams - means[:, :, None] - (means - means.mean(axis=1, keepdims=True))[:, None, :]
 
 
+def tangent_coordinates(grams: Array, d: int) -> Array:
+    """(m, k + 1, d) orthonormal coordinates of each row, first, and its neighbours, along their leading directions."""
+    about_mean = centred(np.pad(grams, ((0, 0), (1, 0), (1, 0))))
+    directions = leading_directions(about_mean, d)[1]
+    return directions - directions.mean(axis=1, keepdims=True)  # A patch of lower rank may offer the constant.
+
+
 def flat_rank(spectra: Array) -> int:
     """The dimension of patches that are clearly flat, from their (m, k) descending eigenvalues. 0 if they are not."""
     half = spectra.shape[1] // 2

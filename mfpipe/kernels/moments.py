@@ -16,16 +16,15 @@ class Moments:
     scatter: Array  # (w, w) about the mean, or its diagonal alone
 
     @classmethod
-    def of(cls, points: Rows, diagonal: bool = False, weights: Array | None = None) -> Self:
+    def of(cls, points: Rows, diagonal: bool = False) -> Self:
         """Sparse points give only the diagonal."""
-        shares = np.ones(points.shape[0]) if weights is None else weights
-        mean = shares @ points / shares.sum()
+        n = points.shape[0]
         if not isinstance(points, np.ndarray):
-            return cls(shares.sum(), mean, shares @ points.astype(np.float64).power(2) - shares.sum() * mean**2)
-        centred = points - mean
-        if weights is not None:
-            centred *= np.sqrt(weights)[:, None]
-        return cls(shares.sum(), mean, np.einsum("ij,ij->j", centred, centred) if diagonal else centred.T @ centred)
+            mean = np.ones(n) @ points / n
+            return cls(n, mean, np.ones(n) @ points.astype(np.float64).power(2) - n * mean**2)
+        centred = points.astype(np.float64)
+        centred -= (mean := np.ones(n) @ centred / n)
+        return cls(n, mean, np.einsum("ij,ij->j", centred, centred) if diagonal else centred.T @ centred)
 
     def __add__(self, other: "Moments") -> "Moments":
         """The update of Chan, Golub and LeVeque, which does not cancel far from the origin."""

@@ -5,17 +5,17 @@ import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Sparse, entry_rows
 from mfpipe.execution import Facts, Job, stage
-from mfpipe.kernels.local import barycentric_weights, tame_ridge
+from mfpipe.kernels.local import tame_ridge
 from mfpipe.kernels.moments import add_up, moments_by_piece
 from mfpipe.kernels.nearest import Points
-from mfpipe.methods.method import ON_GRAPH, Method, require_room
+from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked import BlockedMatrix
-from mfpipe.solvers.spectral import eigensolve_cost, smallest_eigenvectors, survey_matrix
 from mfpipe.stages.classes import open_classes
+from mfpipe.stages.eigensolve import eigensolve_of, matrix_facts
 from mfpipe.stages.graph import Graph, both_ways
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.stages.partition import Cells
-from mfpipe.stages.patches import patches, patches_cost, sample_patches
+from mfpipe.stages.patches import barycentric, patches_cost, sample_patches
 from mfpipe.store import Checkpoint, Outputs, Step
 
 
@@ -35,29 +35,14 @@ def weights(job: Job, partition: Checkpoint, graph: Checkpoint, *, reg: float | 
     else:
         lists, anchors = open_classes(job, fitted)
     rows = job.map("rows", lists.n_blocks, _weigh_block, fitted, lists, anchors, rule)
-    return {
-        "size": survey_matrix(job, BlockedMatrix(rows, "matrix", lists.starts), fitted.blocks),
-        "summary": {"reg": float(rule.read(0, "ridge")[0]), "patch_rank": rule.read(0, "rank") or None},
-    }
-
-
-@stage(version=1, cost=eigensolve_cost)
-def eigensolve(
-    job: Job, partition: Checkpoint, graph: Checkpoint, weights: Checkpoint, *, n_components: int, solver: str
-) -> Facts:
-    require_room(graph, n_components)
-    matrix = BlockedMatrix(weights.step("rows"), "matrix", Cells(partition).starts)
-    return {"n_components": n_components, "unit": 1.0, "has_units": False} | smallest_eigenvectors(
-        job, matrix, graph.step("rows"), n_components, solver
-    )
+    summary = {"reg": float(rule.read(0, "ridge")[0]), "patch_rank": rule.read(0, "rank") or None}
+    return matrix_facts(job, fitted, rows) | {"summary": summary}
 
 
 def place(model: Model, newcomers: Newcomers) -> Array:
     """A new row keeps its place among its neighbours."""
-    rebuilt = _weights(
-        model.cells, newcomers.points, newcomers.neighbors, newcomers.piece, model["weights"].step("rule")
-    )
-    return np.add.reduceat(rebuilt.data[:, None] * model.fitted(rebuilt.indices), rebuilt.indptr[:-1])
+    rule = model["weights"].step("rule")
+    return model.mixed(_weights(model.cells, newcomers.points, newcomers.neighbors, newcomers.piece, rule))
 
 
 def _textbook_rule(n_pieces: int, reg: float) -> Outputs:
@@ -89,10 +74,8 @@ def _sizes(graph: Graph, block: int) -> Outputs:
 
 
 def _weights(cells: Cells, points: Points, lists: Sparse, piece: Array, rule: Step) -> Sparse:
-    values, ridge = np.empty(lists.nnz), rule.read(0, "ridge")[np.maximum(piece, 0)]
-    for batch in patches(cells, points, lists, rule.read(0, "space")):
-        values[batch.entries] = barycentric_weights(batch.grams, ridge[batch.rows], rule.read(0, "rank"))
-    return sp.csr_array((values, lists.indices.copy(), lists.indptr), shape=lists.shape)
+    ridge = rule.read(0, "ridge")[np.maximum(piece, 0)]
+    return barycentric(cells, points, lists, rule.read(0, "space"), ridge, rule.read(0, "rank"))
 
 
 def _weigh_block(graph: Graph, lists: BlockedMatrix, anchors: BlockedMatrix | None, rule: Step, block: int) -> Outputs:
@@ -106,4 +89,4 @@ def _weigh_block(graph: Graph, lists: BlockedMatrix, anchors: BlockedMatrix | No
     return {"matrix": sp.eye_array(*rebuilt.shape, k=lists.starts[block], format="csr") - rebuilt}
 
 
-METHOD = Method((*ON_GRAPH, weights, eigensolve), place, needs_rows=True)
+METHOD = Method((*ON_GRAPH, weights, eigensolve_of("normal")), place, needs_rows=True)

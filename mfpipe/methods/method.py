@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from mfpipe.arrays import Array
-from mfpipe.errors import InputError
 from mfpipe.execution import Stage
 from mfpipe.stages.graph import graph
 from mfpipe.stages.model import Model, Newcomers
@@ -25,13 +24,9 @@ class Method:
     invert: Callable[[Model, Array], Array] | None = None  # Without one, nearby fitted rows are mixed.
     needs_rows: bool = False  # Distances to neighbours are not enough.
 
+    @property
+    def searches(self) -> bool:
+        return neighbors in self.stages
+
     def model(self, checkpoints: dict[str, Checkpoint]) -> Model:
         return Model(checkpoints, self.place, self.invert)
-
-
-def require_room(graph: Checkpoint, n_components: int) -> None:
-    if n_components >= graph["smallest_piece"]:
-        raise InputError(
-            f"--n-components {n_components} needs more rows: the graph has a piece of {graph['smallest_piece']}. "
-            "Ask for fewer components, or more --n-neighbors."
-        )

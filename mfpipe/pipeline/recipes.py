@@ -11,10 +11,11 @@ from mfpipe.stages.extend import extend
 from mfpipe.stages.knn import knn
 from mfpipe.stages.neighbors import neighbors
 from mfpipe.stages.partition import partition
-from mfpipe.stages.precomputed import given_neighbors, given_rows
+from mfpipe.stages.precomputed import given_neighbors
 from mfpipe.stages.prepare import prepare
 from mfpipe.stages.radius import within_radius
 from mfpipe.stages.result import result
+from mfpipe.stages.unsorted import in_input_order
 
 ALWAYS_USED = {"method", "name", "replace", "refit", "seed", *Reading.model_fields}
 
@@ -24,7 +25,14 @@ def stages_of(settings: Settings) -> list[Stage]:
     if method.needs_rows and settings.metric == "precomputed":
         raise InputError(f"--method {settings.method} needs the rows themselves, not --metric precomputed. Try isomap.")
     *earlier, last = method.stages
-    stages = [prepare, partition, *earlier, dataclasses.replace(last, fits=True), extend, result]
+    stages = [
+        prepare,
+        partition if method.searches else in_input_order,
+        *earlier,
+        dataclasses.replace(last, fits=True),
+        extend,
+        result,
+    ]
     return _suited(stages, settings, f"--method {settings.method}")
 
 
@@ -36,7 +44,7 @@ def _suited(stages: Sequence[Stage], settings: Searching, job: str) -> list[Stag
     """Swap in the stages for this kind of graph, and refuse an option that none of them uses."""
     swaps = {}
     if settings.metric == "precomputed":
-        swaps, job = {partition: given_rows, neighbors: given_neighbors}, f"{job} with --metric precomputed"
+        swaps, job = {partition: in_input_order, neighbors: given_neighbors}, f"{job} with --metric precomputed"
     elif settings.radius and neighbors in stages:
         swaps, job = {neighbors: within_radius}, f"{job} with --radius"
     suited = [swaps.get(stage, stage) for stage in stages]

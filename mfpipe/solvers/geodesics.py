@@ -5,8 +5,10 @@ No path leaves a piece, so one search serves the j-th landmark of every piece at
 
 import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +20,11 @@ from mfpipe.store import Checkpoint, Outputs, Segments, Step, cache
 
 
 @dataclass(frozen=True)
-class Geodesics:
-    """The stored distances. The `landmarks` step has their row `ids`, with those of piece p from `bounds[p]` on."""
+class Landmarks(ABC):
+    """Landmarks and the distances from them. Their row `ids` start, for piece p, at `bounds[p]`."""
 
     checkpoint: Checkpoint
+    cells: Any  # The stored rows.
 
     @property
     def ids(self) -> Array:
@@ -35,13 +38,22 @@ class Geodesics:
     def n_lanes(self) -> int:
         return int(np.diff(self.bounds).max())
 
+    @abstractmethod
     def to_block(self, block: int) -> Iterator[tuple[slice, Array]]:
         """Batches of lanes, each with its (lanes, rows) distances to the rows of a block."""
+
+    @abstractmethod
+    def between_landmarks(self) -> Array:
+        """(lanes, landmarks of all pieces)"""
+
+
+@dataclass(frozen=True)
+class Geodesics(Landmarks):
+    def to_block(self, block: int) -> Iterator[tuple[slice, Array]]:
         for paths, batch, lanes in self._batches():
             yield lanes, paths.read(batch, "distances", block).reshape(lanes.stop - lanes.start, -1)
 
     def between_landmarks(self) -> Array:
-        """(lanes, landmarks of all pieces)"""
         distances = np.empty((self.n_lanes, len(self.ids)), np.float32)
         for paths, batch, lanes in self._batches():
             distances[lanes] = paths.read_once(batch, "between")
@@ -69,9 +81,8 @@ def lanes_per_task(n_rows: int, n_lanes: int) -> int:
     return max(1, min(2**23 // n_rows, max(n_lanes // 8, 2**18 // n_rows), n_lanes))
 
 
-def find_geodesics(job: Job, graph: BlockedMatrix) -> None:
+def find_geodesics(job: Job, geodesics: Geodesics, graph: BlockedMatrix) -> None:
     """Run the paths from the landmarks that the job has chosen."""
-    geodesics = Geodesics(job.checkpoint)
     size = lanes_per_task(graph.n_rows, geodesics.n_lanes)
     job.map("paths", math.ceil(geodesics.n_lanes / size), _paths, graph, geodesics, size)
 

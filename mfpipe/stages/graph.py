@@ -8,10 +8,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, Sparse, as_entries, entry_rows, groups, keep_entries, nearest_entries
+from mfpipe.arrays import (
+    Array,
+    Rows,
+    Sparse,
+    as_entries,
+    dense,
+    entry_rows,
+    from_counts,
+    groups,
+    keep_entries,
+    nearest_entries,
+    stack,
+    tiles,
+)
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
+from mfpipe.kernels.distances import all_distances
 from mfpipe.kernels.nearest import Points
 from mfpipe.kernels.paths import merge_edges
 from mfpipe.solvers.blocked import BlockedMatrix
@@ -49,14 +63,43 @@ class Graph:
     def nearest(self, points: Points, homes: Array, among: Step | None = None) -> Sparse:
         """The nearest fitted rows to others, given in order of cell. The search is as wide as the fit's."""
         cells, k = self.cells, self.checkpoint["k"]
-        if cells.metric != "precomputed":
-            search = Search(cells, Effort(**self.checkpoint["effort"]), among or self.blocks)
-            return search(points, homes, k).as_graph(cells.n_rows)
-        entries = as_entries(points.rows)
-        return nearest_entries(keep_entries(entries, self.blocks.gather("eligible", cells.starts, entries.indices)), k)
+        if self.checkpoint["effort"] is None:  # The method has no graph, only some rows for reference.
+            reference = self.checkpoint.step("reference")
+            return nearest_among(cells, reference.read(0, "rows"), reference.read(0, "ids"), points.rows, k)
+        if cells.metric == "precomputed":
+            entries = as_entries(points.rows)
+            return nearest_entries(
+                keep_entries(entries, self.blocks.gather("eligible", cells.starts, entries.indices)), k
+            )
+        search = Search(cells, Effort(**self.checkpoint["effort"]), among or self.blocks)
+        return search(points, homes, k).as_graph(cells.n_rows)
 
     def piece(self, block: int) -> Array:
         return self.blocks.read(block, "piece")
+
+
+def nearest_among(cells: Cells, few: Rows, ids: Array, queries: Rows, k: int) -> Sparse:
+    """The k nearest among a `few` stored rows with these `ids`, by brute force."""
+    k, found = min(k, len(ids)), []
+    for tile in tiles(max(queries.shape[0], 1), 2048):
+        some = queries[tile]
+        distances = (
+            dense(some[:, ids])
+            if cells.metric == "precomputed"
+            else all_distances(few, some, cells.metric == "manhattan").T
+        )
+        order = np.argsort(distances, axis=1, kind="stable")[:, :k]
+        nearest = np.take_along_axis(distances, order, axis=1).astype(np.float32)
+        found.append(from_counts(nearest.ravel(), ids[order].ravel(), np.full(len(order), k), cells.n_rows))
+    return stack(found)
+
+
+def require_rows(graph: Checkpoint, n_components: int) -> None:
+    if n_components >= graph["smallest_piece"]:
+        raise InputError(
+            f"--n-components {n_components} needs more rows than the {graph['smallest_piece']} of the smallest piece. "
+            "Ask for fewer components."
+        )
 
 
 def _graph_cost(size: Size) -> Cost:

@@ -87,5 +87,11 @@ def _mixtures(model: Model, boxes: Step, queries: Array) -> Array:
 def _invert_block(source: Input, model: Model, boxes: Step, block: int) -> Outputs:
     numbers, coordinates = source.read(block)
     queries = dense(coordinates).astype(np.float64) / model["fit"]["unit"]
-    prepared = model.invert(model, queries) if model.invert else _mixtures(model, boxes, queries)
+    if model.invert:  # Such a method has one piece.
+        matrix, shift = (
+            model["extend"].step("layout").read(0, name)[0] / model["fit"]["unit"] for name in ("matrices", "shifts")
+        )
+        prepared = model.invert(model, np.linalg.solve(matrix.T, (queries - shift).T).T)
+    else:
+        prepared = _mixtures(model, boxes, queries)
     return as_chunks(source.ingest, block, numbers, {"rows": Preparation(model["prepare"]).undo(prepared)})

@@ -43,6 +43,10 @@ class Model:
     def fitted(self, ids: Array) -> Array:
         return self["fit"].step("rows").gather("coordinates", self.cells.starts, ids)
 
+    def mixed(self, weights: Sparse) -> Array:
+        """For each row of weights on fitted rows, that mixture of their coordinates."""
+        return np.add.reduceat(weights.data[:, None] * self.fitted(weights.indices), weights.indptr[:-1])
+
     def extend(self, points: Points, homes: Array) -> tuple[Array, Array, Sparse]:
         """Place rows, given in order of cell, by the method's own extension: their coordinates, pieces and neighbours.
 

@@ -101,7 +101,7 @@ class Cells:
 
     def locate(self, rows: Rows) -> tuple[Points, Array]:
         """Sketch some prepared rows, and find their cells."""
-        if self.layout.read(0, "centroids") is None:  # A precomputed graph.
+        if self.layout.read(0, "centroids") is None:  # The rows are in input order.
             return Points(rows, rows, np.full(rows.shape[0], -1)), np.zeros(rows.shape[0], np.int64)
         axes, districts = self.layout.read(0, "axes"), self.layout.read(0, "districts")
         sketch = rows if axes is None else Projection(self.layout.read(0, "centre"), axes)(rows)
@@ -155,13 +155,18 @@ def cell_size(n_rows: int, block_rows: int) -> int:
     return max(8, min(max(256, math.isqrt(n_rows) // 6), block_rows // 4))
 
 
-def _fitted_rows(source: Input, n: int, seed: int, block: int) -> tuple[Array, Rows]:
+def fitted_rows(source: Input, n: int, seed: int, block: int) -> tuple[Array, Rows]:
     (numbers, rows), drawn = source.read(block), as_run(source.draw(n, (seed, 0), block))
     return numbers[drawn], rows[drawn]
 
 
+def members_of(numbers: Array, n_rows: int) -> Sparse:
+    """For rows that each stand for one input row."""
+    return from_counts(np.ones(len(numbers), bool), numbers, np.ones(len(numbers), int), n_rows)
+
+
 def _sample(source: Input, prepared: Preparation, n: int, count: int, seed: int, block: int) -> Outputs:
-    numbers, rows = _fitted_rows(source, n, seed, block)
+    numbers, rows = fitted_rows(source, n, seed, block)
     share = min(len(numbers), math.ceil(len(numbers) * count / n))
     return {"rows": prepared(rows[np.sort(np.random.default_rng([seed, 1, block]).choice(len(numbers), share, False))])}
 
@@ -187,9 +192,8 @@ def _distinct(rows: Rows) -> Rows:
 
 
 def _route(source: Input, prepared: Preparation, cells: Cells, n: int, seed: int, block: int) -> tuple[Array, Columns]:
-    numbers, rows = _fitted_rows(source, n, seed, block)
-    members = from_counts(np.ones(len(numbers), bool), numbers, np.ones(len(numbers), int), source.table.n_rows)
-    columns = _merge_copies({"rows": prepared(rows), "members": members})
+    numbers, rows = fitted_rows(source, n, seed, block)
+    columns = _merge_copies({"rows": prepared(rows), "members": members_of(numbers, source.table.n_rows)})
     points, homes = cells.locate(columns["rows"])
     if points.sketch is not points.rows:
         columns["sketch"] = points.sketch

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Sparse, buffers, groups, tiles
 from mfpipe.execution import MIB, Cost, Job, Size
-from mfpipe.kernels.local import centred, flat_rank, leading_directions, local_grams
+from mfpipe.kernels.local import barycentric_weights, centred, flat_rank, leading_directions, local_grams
 from mfpipe.kernels.nearest import Points
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.partition import Cells
@@ -52,6 +53,14 @@ def patches(cells: Cells, points: Points, lists: Sparse, space: str) -> Iterator
                 yield Patches(
                     which, entries, local_grams(centres, which, others, position[entries - lists.indptr[start]])
                 )
+
+
+def barycentric(cells: Cells, points: Points, lists: Sparse, space: str, ridge: Array, rank: int) -> Sparse:
+    """The weights that rebuild each of the points from its neighbours."""
+    values = np.empty(lists.nnz)
+    for batch in patches(cells, points, lists, space):
+        values[batch.entries] = barycentric_weights(batch.grams, ridge[batch.rows], rank)
+    return sp.csr_array((values, lists.indices.copy(), lists.indptr), shape=lists.shape)
 
 
 def sample_patches(job: Job, graph: Graph) -> Step:

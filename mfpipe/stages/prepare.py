@@ -39,6 +39,7 @@ def prepare(job: Job, table: Table, ingest: Checkpoint, *, metric: str, pca: int
         "unit": 1.0 if metric in ("cosine", "correlation") else 1 / scale,
         "dtype": ingest["dtype"],
         "sparse": sparse,
+        "n_columns": pca or ingest["n_columns"],
         "row_width": ingest["row_width"] if sparse else pca or ingest["n_columns"],
     }
     if pca:
@@ -86,8 +87,8 @@ def _scaled(rows: Rows, scale: float) -> Rows:
     return rows if scale == 1 else rows.astype(np.float64) * scale
 
 
-def _scaled_block(source: Input, scale: float, block: int) -> tuple[Rows, None]:
-    return _scaled(source.read(block)[1], scale), None
+def _scaled_block(source: Input, scale: float, block: int) -> Rows:
+    return _scaled(source.read(block)[1], scale)
 
 
 def _unit_length(rows: Rows) -> Rows:

@@ -1,5 +1,6 @@
 """Principal components of rows that are read a block at a time. Sparse rows stay sparse."""
 
+import hashlib
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -7,13 +8,13 @@ import numpy as np
 
 from mfpipe.arrays import Array, Rows, dense, tiles
 from mfpipe.execution import MIB, Cost, Job
+from mfpipe.execution.threads import single_threaded
 from mfpipe.kernels.moments import Moments
 from mfpipe.kernels.projection import Projection
-from mfpipe.solvers.lanczos import Accuracy, largest_eigenpairs
+from mfpipe.solvers.lanczos import Accuracy, Eigenproblem, largest_eigenpairs
 from mfpipe.store import Outputs, Step
 
-# Gives a block's rows, and how many input rows each stands for (None for one each).
-Read: TypeAlias = Callable[[int], tuple[Rows, Array | None]]
+Read: TypeAlias = Callable[[int], Rows]
 
 NARROW = 2048  # Up to this many columns, one pass builds the whole covariance.
 MOST_TASKS = 32  # In a pass. Each stores a matrix of its own.
@@ -26,7 +27,9 @@ def principal_cost(block_bytes: float, n_columns: int, count: int) -> Cost:
     narrow = _is_narrow(n_columns, count)
     matrix = 8 * n_columns * (n_columns if narrow else count)
     return Cost(
-        task=4 * block_bytes + 5 * matrix + 24 * MIB, shared=0 if narrow else 16 * matrix, scratch=MOST_TASKS * matrix
+        task=4 * block_bytes + 5 * matrix + 24 * MIB,
+        shared=0 if narrow else 16 * matrix,
+        scratch=MOST_TASKS * matrix * (1 if narrow else 10),
     )
 
 
@@ -41,16 +44,17 @@ def fit_principal_axes(job: Job, read: Read, n_blocks: int, n_columns: int, coun
     total = job.once("total", _add_up, sums, n_tasks, keep=False)
     if narrow:
         return job.once("principal", _from_covariance, total, count)
-    given, state = job.checkpoint.step("given"), job.checkpoint.step("state")
 
     def scatter_times(block: Array) -> Array:
-        number = len(state.finished())
-        given.write(number, {"block": block})
-        parts = job.map(f"pass-{number}", n_tasks, _product, read, n_blocks, n_tasks, total, given, number, keep=False)
+        name = hashlib.sha256(block.tobytes()).hexdigest()[:16]  # A resumed solve finds the passes that it had made.
+        given = job.checkpoint.step(f"given-{name}")
+        given.write(0, {"block": block})
+        parts = job.map(f"pass-{name}", n_tasks, _product, read, n_blocks, n_tasks, total, given, keep=False)
         return sum((parts.read_once(task, "product") for task in range(n_tasks)), np.zeros_like(block))
 
-    pairs = largest_eigenpairs(scatter_times, np.zeros(n_columns), count, state, ACCURACY)
-    return job.once("principal", _outputs, total, pairs.values[:count], pairs.vectors)
+    with single_threaded():
+        pairs = largest_eigenpairs(Eigenproblem(scatter_times, np.zeros(n_columns), ACCURACY), count)
+    return job.once("principal", _outputs, total, pairs.values, pairs.vectors)
 
 
 def projection(principal: Step) -> Projection:
@@ -59,12 +63,10 @@ def projection(principal: Step) -> Projection:
 
 def _moments(read: Read, n_blocks: int, n_tasks: int, narrow: bool, task: int) -> Outputs:
     total = None
-    for rows, weights in map(read, range(task, n_blocks, n_tasks)):
-        size = 2**20 // rows.shape[1] if narrow or isinstance(rows, np.ndarray) else rows.shape[0]
-        for tile in tiles(rows.shape[0], size):
-            part = Moments.of(
-                dense(rows[tile]) if narrow else rows[tile], not narrow, None if weights is None else weights[tile]
-            )
+    for rows in map(read, range(task, n_blocks, n_tasks)):
+        size = 2**19 // rows.shape[1] if narrow or isinstance(rows, np.ndarray) else rows.shape[0]
+        for tile in tiles(rows.shape[0], max(size, 512)):
+            part = Moments.of(dense(rows[tile]) if narrow else rows[tile], diagonal=not narrow)
             total = total + part if total else part
     return {"count": float(total.count), "mean": total.mean, "scatter": total.scatter} if total else {}
 
@@ -83,12 +85,12 @@ def _from_covariance(total: Step, count: int) -> Outputs:
     return _outputs(total, values[: -count - 1 : -1], vectors[:, : -count - 1 : -1])
 
 
-def _product(read: Read, n_blocks: int, n_tasks: int, total: Step, given: Step, number: int, task: int) -> Outputs:
+def _product(read: Read, n_blocks: int, n_tasks: int, total: Step, given: Step, task: int) -> Outputs:
     """This task's share of the scatter matrix times a block of vectors."""
-    block, mean = given.read(number, "block"), total.read(0, "mean")
+    block, mean = given.read(0, "block"), total.read(0, "mean")
     product = np.zeros_like(block)
-    for rows, weights in map(read, range(task, n_blocks, n_tasks)):
-        scores = (rows @ block - mean @ block) * (1 if weights is None else weights[:, None])
+    for rows in map(read, range(task, n_blocks, n_tasks)):
+        scores = rows @ block - mean @ block
         product += rows.T @ scores - np.outer(mean, scores.sum(axis=0))
     return {"product": product}
 

@@ -102,6 +102,12 @@ class Step:
         """Make the block count as not done."""
         self.files.remove(self._receipt_path(block))
 
+    def remove(self, block: int) -> None:
+        """Free a block that is no longer needed."""
+        self.discard(block)
+        for name in self.files.names(self.path):
+            self.files.remove(f"{self.path}/{name}/{block}")
+
     def _receipt_path(self, block: int) -> str:
         return f"{self.path}/receipts/{block}.json"
 

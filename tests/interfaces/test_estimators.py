@@ -14,7 +14,11 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import mfpipe
 
-PAIRS = [(mfpipe.Isomap, manifold.Isomap), (mfpipe.LocallyLinearEmbedding, manifold.LocallyLinearEmbedding)]
+PAIRS = [
+    (mfpipe.Isomap, manifold.Isomap),
+    (mfpipe.LocallyLinearEmbedding, manifold.LocallyLinearEmbedding),
+    (mfpipe.SpectralEmbedding, manifold.SpectralEmbedding),
+]
 every_estimator = pytest.mark.parametrize("estimator", [ours for ours, _ in PAIRS])
 
 EXCUSED = {}

@@ -44,9 +44,9 @@ def test_columns_go_by_name_and_ids_come_along_with_the_original_gone(roll):
     np.testing.assert_array_equal(placed[["isomap_1", "isomap_2"]], mfpipe.open().transform(NEW))
 
     cli_json("inverse", "placed.csv", "-o", "back.parquet")
-    pd.testing.assert_frame_equal(
-        pd.read_parquet("back.parquet"), new[["key", "x", "y", "z"]], atol=0.5, check_dtype=False
-    )
+    back = pd.read_parquet("back.parquet").set_index("key")
+    assert (list(back), back.index.tolist()) == (list("xyz"), new["key"].tolist())
+    assert np.linalg.norm(back - NEW) < 0.02 * np.linalg.norm(NEW)
 
     new.drop(columns="y").to_csv("lacking.csv", index=False)
     np.save("narrow.npy", NEW[:, :2])

@@ -12,6 +12,7 @@ from mfpipe.pipeline import care
 from mfpipe.pipeline.update import update_result
 from mfpipe.settings import Updating
 from mfpipe.store import Store
+from tests.helpers import disparity
 
 
 def write_shard(number, shift=0.0, n=1000):
@@ -103,5 +104,6 @@ def test_a_refit_is_turned_onto_the_earlier_coordinates(method):
     )
     assert update(method=method, refit=True)["fitted"]
     moved = np.linalg.norm(coordinates()[:6000] - earlier) / np.linalg.norm(earlier)
-    assert 0 < moved < (0.03 if method == "isomap" else 0.2)
+    best = np.sqrt(disparity(earlier, coordinates()[:6000]))
+    assert 0 < moved < best + 0.01
     np.testing.assert_allclose(mfpipe.open().transform(lopsided), coordinates()[6000:], atol=1e-9)

@@ -12,14 +12,25 @@ def diagonal(values):
     return lambda block: np.append(0, values)[:, None] * block
 
 
+def solve(operator, count, state=None, **accuracy):
+    return lanczos.largest_eigenpairs(lanczos.Eigenproblem(operator, NULL, lanczos.Accuracy(**accuracy)), count, state)
+
+
 def test_a_repeated_eigenvalue_is_found_twice_in_few_steps():
-    pairs = lanczos.largest_eigenpairs(diagonal(1 / np.append(1, np.arange(1, 499)) ** 2), NULL, 3)
-    np.testing.assert_allclose(pairs.values[:3], [1, 1, 0.25], rtol=1e-7)
+    pairs = solve(diagonal(1 / np.append(1, np.arange(1, 499)) ** 2), 3)
+    np.testing.assert_allclose(pairs.values, [1, 1, 0.25], rtol=1e-7)
     assert np.linalg.norm(pairs.vectors[4:]) < 3e-4
     assert pairs.steps <= 8
 
 
-def test_a_solve_that_was_cut_off_repeats_no_product():
+@pytest.mark.parametrize("gap", [0.5, 0.003])
+def test_the_true_angle_is_as_small_as_reported_whatever_the_gap(gap):
+    pairs = solve(diagonal(np.append([1, 0.9], np.linspace(0.9 - gap, 0, 497))), 2)
+    assert np.linalg.norm(pairs.vectors[3:], axis=0).max() <= 1.1 * pairs.angle <= 1.1e-4
+
+
+def test_a_solve_that_was_cut_off_goes_on_from_its_state(monkeypatch):
+    monkeypatch.setattr(lanczos, "WORK_PER_SAVE", 0)
     operator, calls = diagonal(np.linspace(1, 0.01, 499) ** 8), []
 
     def counted(block):
@@ -28,15 +39,13 @@ def test_a_solve_that_was_cut_off_repeats_no_product():
             raise KeyboardInterrupt
         return operator(block)
 
-    whole, state = lanczos.largest_eigenpairs(operator, NULL, 2), Step(Store.at("store").files, "state")
+    whole, state = solve(operator, 2), Step(Store.at("store").files, "state")
     with pytest.raises(KeyboardInterrupt):
-        lanczos.largest_eigenpairs(counted, NULL, 2, state)
-    resumed = lanczos.largest_eigenpairs(counted, NULL, 2, state)
+        solve(counted, 2, state)
+    np.testing.assert_array_equal(solve(counted, 2, state).vectors, whole.vectors)
     assert len(calls) == whole.steps + 1
-    np.testing.assert_allclose(resumed.vectors, whole.vectors, atol=1e-12)
 
 
-def test_an_unconverged_solve_is_an_error(monkeypatch):
-    monkeypatch.setattr(lanczos, "MOST_STEPS", 5)
+def test_an_unconverged_solve_is_an_error():
     with pytest.raises(ConvergenceError):
-        lanczos.largest_eigenpairs(diagonal(np.linspace(1, 0.5, 499)), NULL, 2)
+        solve(diagonal(np.linspace(1, 0.5, 499)), 2, most_steps=5)

@@ -1,0 +1,60 @@
+"""Classical MDS (Torgerson, 1952) through landmarks: Isomap with straight lines for its paths."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mfpipe.arrays import Array, Rows
+from mfpipe.errors import InputError
+from mfpipe.execution import Cost, Facts, Job, stage
+from mfpipe.kernels.distances import all_distances
+from mfpipe.methods.method import Method
+from mfpipe.solvers.geodesics import Landmarks, n_lanes
+from mfpipe.stages.graph import Graph
+from mfpipe.stages.landmarks import choose_landmarks
+from mfpipe.stages.model import Model, Newcomers
+from mfpipe.stages.partition import Cells
+from mfpipe.stages.scaling import place_by_landmarks, scaling_stages
+from mfpipe.stages.unsorted import one_piece
+from mfpipe.store import Checkpoint, Outputs
+
+
+@dataclass(frozen=True)
+class StraightLines(Landmarks):
+    """Distances from the landmarks, which are quicker to work out again than to store."""
+
+    def to_rows(self, rows: Rows) -> Array:
+        if self.cells.metric == "precomputed":
+            return np.ascontiguousarray(rows[:, self.ids].T, np.float32)
+        return all_distances(self.checkpoint.step("rows").read(0, "rows"), rows, self.cells.metric == "manhattan")
+
+    def to_block(self, block: int) -> Iterator[tuple[slice, Array]]:
+        yield slice(0, self.n_lanes), self.to_rows(self.cells.points(block).rows)
+
+    def between_landmarks(self) -> Array:
+        return self.to_rows(self.checkpoint.step("rows").read(0, "rows"))
+
+
+@stage(version=1, cost=lambda size: Cost(task=(n_lanes(size) + 2 * size.block) * size.row_bytes))
+def landmarks(
+    job: Job, prepare: Checkpoint, partition: Checkpoint, graph: Checkpoint, *, n_landmarks: int | str, seed: int
+) -> Facts:
+    cells = Cells(partition)
+    if cells.metric == "precomputed" and prepare["sparse"]:
+        raise InputError("Classical MDS needs every distance, but this matrix is sparse. Use --method isomap.")
+    choose_landmarks(job, Graph(graph, cells), n_landmarks, seed)
+    job.once("rows", _landmark_rows, StraightLines(job.checkpoint, cells))
+    return {}
+
+
+def place(model: Model, newcomers: Newcomers) -> Array:
+    lines = StraightLines(model["landmarks"], model.cells)
+    return place_by_landmarks(model, lines, lines.to_rows(newcomers.points.rows), newcomers.piece)
+
+
+def _landmark_rows(lines: StraightLines) -> Outputs:
+    return {"rows": lines.cells.gather(lines.ids)}
+
+
+METHOD = Method((one_piece, landmarks, *scaling_stages("landmarks", StraightLines)), place)

@@ -1,0 +1,75 @@
+"""Diffusion maps (Coifman and Lafon, 2006): coordinates in which distance is how long a random walk takes."""
+
+from functools import partial
+
+from mfpipe.arrays import Array, Sparse, entry_rows
+from mfpipe.execution import Facts, Job, stage
+from mfpipe.methods.method import ON_GRAPH, Method
+from mfpipe.solvers.blocked import BlockedMatrix
+from mfpipe.solvers.spectral import eigensolve_cost
+from mfpipe.stages.affinity import Heat, affinity_cost, laplacian_rows, one_step, with_values
+from mfpipe.stages.eigensolve import matrix_facts, solve
+from mfpipe.stages.graph import Graph, undirected
+from mfpipe.stages.model import Model, Newcomers
+from mfpipe.stages.partition import Cells
+from mfpipe.store import Checkpoint, Outputs, Step
+
+
+@stage(version=1, cost=affinity_cost, name="weights")
+def kernel(
+    job: Job,
+    prepare: Checkpoint,
+    partition: Checkpoint,
+    graph: Checkpoint,
+    undirected: Checkpoint,
+    *,
+    bandwidth: float | str,
+    alpha: float,
+) -> Facts:
+    """A heat kernel in which each row also meets itself, divided by the densities at both ends to the power alpha."""
+    fitted = Graph(graph, Cells(partition))
+    lists = BlockedMatrix(undirected.step("rows"), "lists", fitted.cells.starts)
+    heat = Heat(fitted, None if isinstance(bandwidth, str) else bandwidth / prepare["unit"])
+    discounts = job.map("discounts", lists.n_blocks, _discounts, lists, heat, alpha)
+    rows = job.map("rows", lists.n_blocks, _kernel_block, lists, heat, discounts)
+    return matrix_facts(job, fitted, rows) | {"bandwidth": heat.bandwidth}
+
+
+@stage(version=1, cost=partial(eigensolve_cost, kind="laplacian"))
+def eigensolve(
+    job: Job,
+    partition: Checkpoint,
+    graph: Checkpoint,
+    weights: Checkpoint,
+    *,
+    n_components: int,
+    solver: str,
+    diffusion_time: float,
+) -> Facts:
+    return solve(job, "laplacian", Graph(graph, Cells(partition)), weights, n_components, solver, diffusion_time)
+
+
+def place(model: Model, newcomers: Newcomers) -> Array:
+    affinities = Heat(model.graph, model["weights"]["bandwidth"]).of_newcomers(newcomers)
+    return one_step(model, newcomers, _discounted(affinities, model["weights"].step("discounts"), model.cells.starts))
+
+
+def _discounts(lists: BlockedMatrix, heat: Heat, alpha: float, block: int) -> Outputs:
+    return {"discount": (1 + heat.of_block(lists, block).sum(axis=1)) ** -alpha}
+
+
+def _discounted(affinities: Sparse, discounts: Step, starts: Array) -> Sparse:
+    return with_values(affinities, affinities.data * discounts.gather("discount", starts, affinities.indices))
+
+
+def _kernel_block(lists: BlockedMatrix, heat: Heat, discounts: Step, block: int) -> Outputs:
+    affinities, own = (
+        _discounted(heat.of_block(lists, block), discounts, lists.starts),
+        discounts.read(block, "discount"),
+    )
+    return laplacian_rows(
+        with_values(affinities, affinities.data * own[entry_rows(affinities)]), lists.starts[block], own**2
+    )
+
+
+METHOD = Method((*ON_GRAPH, undirected, kernel, eigensolve), place)

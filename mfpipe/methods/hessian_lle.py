@@ -1,0 +1,33 @@
+"""Hessian eigenmaps (Donoho and Grimes, 2003): the functions with no second derivative along the manifold."""
+
+from functools import partial
+
+import numpy as np
+
+from mfpipe.arrays import Array
+from mfpipe.execution import Facts, Job, stage
+from mfpipe.kernels.local import tangent_coordinates
+from mfpipe.methods.method import ON_GRAPH, Method
+from mfpipe.stages.alignment import align, alignment_cost, patch_space, place
+from mfpipe.stages.eigensolve import eigensolve_of
+from mfpipe.stages.graph import Graph
+from mfpipe.stages.partition import Cells
+from mfpipe.store import Checkpoint
+
+
+@stage(version=1, cost=alignment_cost, name="weights")
+def hessians(job: Job, partition: Checkpoint, graph: Checkpoint, *, n_components: int) -> Facts:
+    fitted, least = Graph(graph, Cells(partition)), n_components * (n_components + 3) // 2 + 1
+    space = patch_space(job, fitted, "hessian-lle", n_components, least)
+    return align(job, fitted, space, partial(_curvature, d=n_components), least)
+
+
+def _curvature(grams: Array, d: int) -> Array:
+    """The projection onto the quadratic functions of the patch, less their constant and linear parts."""
+    tangent, (a, b) = tangent_coordinates(grams, d), np.triu_indices(d)
+    design = np.concatenate([np.ones((*tangent.shape[:2], 1)), tangent, tangent[..., a] * tangent[..., b]], axis=2)
+    quadratic = np.linalg.qr(design)[0][..., d + 1 :]
+    return np.asarray(quadratic @ quadratic.mT)
+
+
+METHOD = Method((*ON_GRAPH, hessians, eigensolve_of("alignment")), place, needs_rows=True)

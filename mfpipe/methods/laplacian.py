@@ -1,0 +1,58 @@
+"""Laplacian eigenmaps (Belkin and Niyogi, 2003): the smoothest functions on the graph, from L y = λ D y."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from mfpipe.arrays import Array
+from mfpipe.errors import InputError
+from mfpipe.execution import Facts, Job, stage
+from mfpipe.execution.shuffle import Mail
+from mfpipe.methods.method import ON_GRAPH, Method
+from mfpipe.solvers.blocked import BlockedMatrix
+from mfpipe.stages.affinity import Heat, affinity_cost, laplacian_rows, one_step, with_values
+from mfpipe.stages.eigensolve import eigensolve_of, matrix_facts
+from mfpipe.stages.graph import Graph, both_ways, incoming_edges, reverse_edges
+from mfpipe.stages.model import Model, Newcomers
+from mfpipe.stages.partition import Cells
+from mfpipe.store import Checkpoint, Outputs
+
+
+@stage(version=1, cost=affinity_cost, name="weights")
+def affinities(
+    job: Job, prepare: Checkpoint, partition: Checkpoint, graph: Checkpoint, *, weights: str, bandwidth: float | str
+) -> Facts:
+    fitted = Graph(graph, Cells(partition))
+    heat = Heat(fitted, None if isinstance(bandwidth, str) else bandwidth / prepare["unit"])
+    if weights == "heat":
+        lists = both_ways(job, "undirected", fitted.lists, keep=False)
+        rows = job.map("rows", lists.n_blocks, _heat_block, lists, heat)
+    elif heat.bandwidth:
+        raise InputError("--bandwidth has no effect on binary weights. Pass --weights heat, or leave it out.")
+    else:
+        rows = job.map(
+            "rows", fitted.cells.n_blocks, _binary_block, fitted.lists, reverse_edges(job, "reverse", fitted.lists)
+        )
+    return matrix_facts(job, fitted, rows) | {"heat": weights == "heat", "bandwidth": heat.bandwidth}
+
+
+def place(model: Model, newcomers: Newcomers) -> Array:
+    edges, facts = newcomers.neighbors, model["weights"]
+    heat = Heat(model.graph, facts["bandwidth"])
+    return one_step(
+        model, newcomers, heat.of_newcomers(newcomers) if facts["heat"] else with_values(edges, np.ones(edges.nnz))
+    )
+
+
+def _heat_block(lists: BlockedMatrix, heat: Heat, block: int) -> Outputs:
+    return laplacian_rows(heat.of_block(lists, block), lists.starts[block])
+
+
+def _binary_block(lists: BlockedMatrix, mail: Mail, block: int) -> Outputs:
+    """1 between rows that are each other's neighbours, and a half if only one is the other's, as in scikit-learn."""
+    edges, (rows, sources, _) = lists.block(block), incoming_edges(lists, mail, block)
+    index = edges.indices.dtype
+    incoming = sp.csr_array((np.full(len(rows), 0.5), (rows.astype(index), sources.astype(index))), shape=edges.shape)
+    return laplacian_rows(with_values(edges, np.full(edges.nnz, 0.5)) + incoming, lists.starts[block])
+
+
+METHOD = Method((*ON_GRAPH, affinities, eigensolve_of("laplacian")), place)

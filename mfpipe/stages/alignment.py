@@ -1,0 +1,89 @@
+"""Add up one small matrix for each patch, as LTSA, Hessian LLE and modified LLE all do."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from mfpipe.arrays import Array, Sparse, from_counts, stack
+from mfpipe.errors import InputError
+from mfpipe.execution import Cost, Facts, Job, Size
+from mfpipe.execution.shuffle import Columns, Mail, shuffle
+from mfpipe.solvers.spectral import matrix_entries
+from mfpipe.stages.eigensolve import matrix_facts
+from mfpipe.stages.graph import Graph
+from mfpipe.stages.model import Model, Newcomers
+from mfpipe.stages.patches import barycentric, patches, patches_cost, sample_patches
+from mfpipe.store import Outputs
+
+# From (m, k, k) Gram matrices about each row to (m, k + 1, k + 1) penalties on the row, first, and its neighbours.
+# With the row in its own patch, every row is in some patch, and no outlier can make the sum singular.
+Penalty: TypeAlias = Callable[[Array], Array]
+
+PLACING_RIDGE = 1e-3
+LOOSE = 1e-3  # The weight of the plain spring that holds a patch too small for the method.
+
+
+def alignment_cost(size: Size) -> Cost:
+    matrix = 12 * matrix_entries(size, "alignment")
+    task = patches_cost(size).task + 40 * size.block * matrix / 12 / size.n
+    return Cost(
+        task=task, shared=1.4 * matrix, cache=size.n * size.row_bytes, disk=matrix, scratch=1.3 * matrix, estimate=True
+    )
+
+
+def patch_space(job: Job, graph: Graph, method: str, n_components: int, least: int) -> str:
+    """Where to take the patches, provided that they have the `least` neighbours that the method needs."""
+    if graph.checkpoint["k"] < least:
+        raise InputError(f"--method {method} with {n_components} components needs --n-neighbors {least} or more.")
+    flatness = sample_patches(job, graph)
+    return str(flatness.read(0, "space")) if flatness.read(0, "rank") <= n_components else "rows"
+
+
+def align(job: Job, graph: Graph, space: str, penalty: Penalty, least: int) -> Facts:
+    n_blocks = graph.cells.n_blocks
+    mail = shuffle(job, "patches", n_blocks, n_blocks, partial(_penalise, graph, space, penalty, least))
+    return matrix_facts(job, graph, job.map("rows", n_blocks, _add_up, graph, mail)) | {"space": space}
+
+
+def place(model: Model, newcomers: Newcomers) -> Array:
+    """A new row keeps its place among its neighbours, along as many directions as the embedding has."""
+    ridge, rank = np.full(len(newcomers.piece), PLACING_RIDGE), model["fit"]["n_components"]
+    return model.mixed(
+        barycentric(model.cells, newcomers.points, newcomers.neighbors, model["weights"]["space"], ridge, rank)
+    )
+
+
+def _penalise(graph: Graph, space: str, penalty: Penalty, least: int, block: int) -> tuple[Array, Columns]:
+    lists, start = graph.lists.block(block), graph.cells.starts[block]
+    touched = np.unique(np.concatenate([np.arange(start, start + lists.shape[0]), lists.indices]))
+    sums = [sp.csr_array((len(touched), len(touched)))]
+    for batch in patches(graph.cells, graph.cells.points(block), lists, space):
+        members = np.searchsorted(touched, np.column_stack([start + batch.rows, lists.indices[batch.entries]]))
+        m, size = members.shape
+        local = (
+            penalty(batch.grams)
+            if size > least
+            else np.broadcast_to(LOOSE * (np.eye(size) - 1 / size), (m, size, size))
+        )
+        spread = from_counts(
+            local.ravel(), np.repeat(members, size, axis=0).ravel(), np.full(m * size, size), len(touched)
+        )
+        sums.append(_add_rows(spread, members.ravel(), len(touched)))
+    total = _add_rows(stack(sums), np.tile(np.arange(len(touched)), len(sums)), len(touched))
+    rows = from_counts(total.data, touched[total.indices], np.diff(total.indptr), graph.cells.n_rows)
+    return np.searchsorted(graph.cells.starts, touched, side="right") - 1, {"rows": rows, "id": touched}
+
+
+def _add_rows(rows: Sparse, targets: Array, n_targets: int) -> Sparse:
+    return from_counts(np.ones(len(targets)), targets, np.ones(len(targets), int), n_targets).T.tocsr() @ rows
+
+
+def _add_up(graph: Graph, mail: Mail, block: int) -> Outputs:
+    (start, stop), sent = graph.cells.starts[block : block + 2], mail.receive(block)
+    columns, position = np.unique(sent["rows"].indices, return_inverse=True)  # A product takes memory in the width.
+    narrow = from_counts(sent["rows"].data, position, np.diff(sent["rows"].indptr), len(columns))
+    total = _add_rows(narrow, sent["id"] - start, stop - start).sorted_indices()
+    return {"matrix": from_counts(total.data, columns[total.indices], np.diff(total.indptr), graph.cells.n_rows)}
