@@ -28,4 +28,19 @@ def repeat(bench):
     report(f"repeated run, {workload.name}", first, second, f"{second.seconds / first.seconds:.2f} of the time")
 
 
-BENCHMARKS = [isomap, lle, quality, repeat]
+def patches(bench):
+    bench.versus("sklearn_ltsa", roll(bench.scratch, 20_000), "--method", "ltsa")
+    bench.versus("sklearn_modified_lle", roll(bench.scratch, 20_000), "--method", "modified-lle")
+    bench.versus("sklearn_ltsa", fashion(bench.scratch, 20_000), "--method", "ltsa")
+
+
+def laplacian(bench):
+    bench.versus("sklearn_spectral", fashion(bench.scratch, 70_000), "--method", "laplacian")
+    bench.versus("sklearn_spectral", roll(bench.scratch, 10**6), "--method", "laplacian", axes=slice(1))
+
+
+def pca(bench):
+    bench.versus("sklearn_incremental_pca", roll(bench.scratch, 10**6, 256), "--method", "pca")
+
+
+BENCHMARKS = [isomap, lle, quality, repeat, patches, laplacian, pca]

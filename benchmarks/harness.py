@@ -50,6 +50,7 @@ def measure(command, env=None):
 class Bench:
     def __init__(self, scratch):
         self.scratch, self.store, self.output = scratch, scratch / "store.zarr", scratch / "out.npy"
+        self.axes = slice(None)  # The true coordinates that R² is judged on.
 
     def cli(self, *arguments):
         return measure([sys.executable, "-m", "mfpipe", *arguments, "--store", self.store, "--json"])
@@ -66,8 +67,9 @@ class Bench:
         script = Path(__file__).with_name("peers.py")
         return self._scored(measure([sys.executable, script, name, workload.path, self.output]), workload)
 
-    def versus(self, peer, workload, *options):
+    def versus(self, peer, workload, *options, axes=slice(None)):
         """Print one row of a table. Both sides first run on a small input, so that neither pays for compiling."""
+        self.axes = axes
         warm_up = Workload("warm-up", self.scratch / "warm-up.npy")
         np.save(warm_up.path, np.load(workload.path, mmap_mode="r")[: 50_000 if peer == "recipe" else 2000])
         self.ours(warm_up, *options), self.peer(peer, warm_up)
@@ -78,7 +80,7 @@ class Bench:
 
     def _scored(self, measured, workload):
         if workload.truth:
-            measured.facts["R²"] = r_squared(np.load(self.output), np.load(workload.truth))
+            measured.facts["R²"] = r_squared(np.load(self.output), np.load(workload.truth)[:, self.axes])
         return measured
 
 

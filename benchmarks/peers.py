@@ -51,12 +51,33 @@ def tapkee_isomap_covertree(rows):
     return tapkee_isomap(rows, "covertree")
 
 
-def sklearn_lle(rows):
+def sklearn_lle(rows, method="standard"):
     from sklearn.manifold import LocallyLinearEmbedding
 
-    return LocallyLinearEmbedding(n_neighbors=K, n_jobs=-1, random_state=0).fit_transform(rows.astype(float))
+    estimator = LocallyLinearEmbedding(n_neighbors=K, method=method, n_jobs=-1, random_state=0)
+    return estimator.fit_transform(rows.astype(float))
+
+
+def sklearn_ltsa(rows):
+    return sklearn_lle(rows, "ltsa")
+
+
+def sklearn_modified_lle(rows):
+    return sklearn_lle(rows, "modified")
+
+
+def sklearn_spectral(rows):
+    from sklearn.manifold import SpectralEmbedding
+
+    return SpectralEmbedding(n_neighbors=K + 1, eigen_solver="amg", n_jobs=-1, random_state=0).fit_transform(rows)
+
+
+def sklearn_incremental_pca(rows):
+    from sklearn.decomposition import IncrementalPCA
+
+    return IncrementalPCA(2, batch_size=10_000).fit_transform(rows)
 
 
 if __name__ == "__main__":
     peer, source, output = sys.argv[1:]
-    np.save(output, globals()[peer](np.load(source)))
+    np.save(output, globals()[peer](np.load(source, mmap_mode="r" if "incremental" in peer else None)))

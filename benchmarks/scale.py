@@ -33,11 +33,16 @@ def lle_budget(bench):
     _planned(bench, roll(bench.scratch, 10**7, 128), "--method", "lle", "--memory", "2GiB", "--fit-rows", "300000")
 
 
+def ltsa_budget(bench):
+    _planned(bench, roll(bench.scratch, 10**6), "--method", "ltsa", "--memory", "8GiB")
+
+
 def cluster(bench):
     workload, seconds = roll(bench.scratch, 10**6, 64), {}
     seconds["in process"] = bench.ours(workload).seconds
     for n_workers in (2, 1):
         with dask_cluster(n_workers, "--memory-limit", "4GiB") as client:
+            bench.ours(roll(bench.scratch, 20_000, 64), "--scheduler", client.scheduler.address)  # Loads the workers.
             seconds[n_workers] = bench.ours(workload, "--scheduler", client.scheduler.address).seconds
     report(*(f"{name}: {value:.1f} s" for name, value in seconds.items()))
     report(
@@ -73,4 +78,4 @@ def kills(bench, n_kills=100):
     report(f"{killed} kills", f"{finished} jobs", f"{same} gave the undisturbed bits and a store that verifies")
 
 
-BENCHMARKS = [isomap_budget, lle_budget, cluster, kills]
+BENCHMARKS = [isomap_budget, lle_budget, ltsa_budget, cluster, kills]
