@@ -59,9 +59,11 @@ class PrefectMonitor(Monitor):
         """Close the run. Only numbers and mfpipe's own words go into the tables, which the UI renders."""
         for note in summary["notes"]:
             self.say(note)
-        figures = {name: value for name, value in summary.items() if isinstance(value, int | float)} | summary.get(
-            "drift", {}
-        )
+        for change in ("placed", "removed"):
+            for shard in summary.get(change, []):
+                get_run_logger().info("%s %s", change.capitalize(), shard)
+        figures = {name: value for name, value in summary.items() if isinstance(value, int | float)}
+        figures |= summary.get("drift", {})
         create_table_artifact(
             [{"figure": name, "value": value} for name, value in figures.items()], "mfpipe-summary", "Summary"
         )

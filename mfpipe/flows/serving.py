@@ -2,28 +2,22 @@
 
 import contextlib
 import os
-import socket
-import subprocess
-import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-import httpx
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.types.entrypoint import EntrypointType
 
-from mfpipe.errors import InputError, MfpipeError
+from mfpipe.errors import InputError
 from mfpipe.flows.definitions import update
+from mfpipe.flows.server import own_server
 from mfpipe.io.outputs import check_output
 from mfpipe.io.sources import address_of
 from mfpipe.io.writers import WRITERS
 from mfpipe.pipeline.recipes import stages_of
 from mfpipe.settings import Updating
 from mfpipe.store import Store
-
-USUAL_PORT = 4200
 
 
 def serve(
@@ -43,7 +37,9 @@ def serve(
     if output:
         check_output(output, WRITERS, [address_of(source), Store.at(store).url])
     parameters |= {name: _absolute(parameters[name]) for name in ("source", "store", "output") if parameters[name]}
-    with contextlib.nullcontext() if PREFECT_API_URL.value() else _own_server(say):
+    with contextlib.ExitStack() as stack:
+        if not PREFECT_API_URL.value():
+            stack.enter_context(temporary_settings({PREFECT_API_URL: stack.enter_context(own_server(say))}))
         update.serve(
             settings.result_name,
             cron=cron,
@@ -56,47 +52,3 @@ def serve(
 
 def _absolute(address: str) -> str:
     return address if "://" in address else os.path.abspath(os.path.expanduser(address))
-
-
-@contextlib.contextmanager
-def _own_server(say: Callable[[str], None]) -> Iterator[None]:
-    """A Prefect server on loopback. The temporary one that a single run gets does not schedule."""
-    with socket.socket() as probe:
-        with contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", USUAL_PORT))
-        if not probe.getsockname()[1]:
-            probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    address = f"http://127.0.0.1:{port}"
-    say(f"No Prefect server is configured, so one is starting at {address}.")
-    command = [
-        sys.executable,
-        "-m",
-        "prefect",
-        "--no-prompt",
-        "server",
-        "start",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-    ]
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, env=os.environ | {"PREFECT_API_URL": f"{address}/api"}
-    ) as server:
-        try:
-            while not _answers(f"{address}/api/health"):
-                if server.poll() is not None:
-                    raise MfpipeError("The Prefect server did not start. Start one yourself, and set PREFECT_API_URL.")
-                time.sleep(0.2)
-            with temporary_settings({PREFECT_API_URL: f"{address}/api"}):
-                yield
-        finally:
-            server.terminate()
-
-
-def _answers(url: str) -> bool:
-    try:
-        return httpx.get(url, trust_env=False).is_success
-    except httpx.TransportError:
-        return False
