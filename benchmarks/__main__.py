@@ -6,11 +6,13 @@ import tempfile
 from pathlib import Path
 
 import mfpipe
-from benchmarks import fits, placing, readers, scale
+from benchmarks import fits, judging, pictures, placing, readers, scale
 from benchmarks.harness import Bench
 
 BENCHMARKS = {
-    benchmark.__name__: benchmark for module in (fits, placing, readers, scale) for benchmark in module.BENCHMARKS
+    benchmark.__name__: benchmark
+    for module in (fits, judging, pictures, placing, readers, scale)
+    for benchmark in module.BENCHMARKS
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from mfpipe.errors import ConvergenceError, InputError, MfpipeError
 
 if TYPE_CHECKING:
-    from mfpipe.api import Result, embed, graph, open
+    from mfpipe.api import Result, compare, dimension, embed, graph, open
     from mfpipe.estimators import Isomap, LocallyLinearEmbedding, SpectralEmbedding
 
 __version__ = "0.1.0"
@@ -18,6 +18,8 @@ __all__ = [
     "MfpipeError",
     "Result",
     "SpectralEmbedding",
+    "compare",
+    "dimension",
     "embed",
     "graph",
     "open",

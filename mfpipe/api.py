@@ -1,9 +1,10 @@
 """mfpipe from Python. Options are those of the command line, spelled with underscores."""
 
+import contextlib
 import os
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +14,12 @@ import scipy.sparse as sp
 from mfpipe.arrays import Array, Rows, entry_rows, stack
 from mfpipe.execution import Monitor
 from mfpipe.io.sources import address_of
+from mfpipe.pipeline.evaluate import estimate_dimension, evaluate, labels_of
 from mfpipe.pipeline.export import export, sheet_of
 from mfpipe.pipeline.fit import fit, neighbor_graph
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.transform import Mapped, invert, transform
-from mfpipe.settings import DEFAULT_STORE, Reading, Resources, Searching, Settings
+from mfpipe.settings import DEFAULT_STORE, Comparing, Reading, Resources, Searching, Settings
 from mfpipe.store import Store
 
 if TYPE_CHECKING:
@@ -87,6 +89,16 @@ class Result:
         """(m, n_columns) rows in the input space that have about these coordinates."""
         return self._map(invert, coordinates, output, options)
 
+    def evaluate(self, labels: Any = None, **options: Any) -> dict[str, Any]:
+        """What `mfpipe evaluate --json` prints. `labels` is a column, a key, a file, or one label for each row."""
+        return evaluate(self._fitted, labels_of(self._fitted, labels), Resources.parse(options), Monitor()).figures
+
+    def report(self, output: Address, labels: Any = None, **options: Any) -> None:
+        """Write one .html page with the findings, or the picture alone as .png, .svg or .pdf."""
+        from mfpipe.pipeline.reporting import report
+
+        report(self._fitted, os.fspath(output), labels_of(self._fitted, labels), Resources.parse(options), Monitor())
+
     def export(self, output: Address) -> None:
         """Write the coordinates to a file, in the format that its suffix names."""
         export(self._fitted, os.fspath(output), Resources.parse({}), Monitor())
@@ -149,13 +161,23 @@ def embed(
 
 def graph(source: Any, *, store: Address | None = None, **options: Any) -> sp.csr_matrix:
     """The kNN graph of `source`: (n, n), with true distances and no row its own neighbour."""
-    where = _store_for(source, store)
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            neighbor_graph(source, where, Searching.parse(options), Monitor(), f"{folder}/graph.npz")
-            return sp.load_npz(f"{folder}/graph.npz")
-    finally:
-        _discard_if_unnamed(where, store)
+    with _store_in_passing(source, store) as where, tempfile.TemporaryDirectory() as folder:
+        neighbor_graph(source, where, Searching.parse(options), Monitor(), f"{folder}/graph.npz")
+        return sp.load_npz(f"{folder}/graph.npz")
+
+
+def dimension(source: Any, *, store: Address | None = None, **options: Any) -> dict[str, Any]:
+    """The intrinsic dimension: `mle`, `two_nn`, `suggested`, and the estimates at several `scales`."""
+    with _store_in_passing(source, store) as where:
+        return estimate_dimension(source, where, Searching.parse(options), Monitor())
+
+
+def compare(source: Any, *, store: Address | None = None, **options: Any) -> dict[str, Any]:
+    """Score several fits from one neighbour search. `method`, `n_neighbors` and `seed` take lists."""
+    from mfpipe.pipeline.compare import compare
+
+    with _store_in_passing(source, store) as where:
+        return compare(source, where, Comparing.parse(options), Monitor())
 
 
 def open(store: Address = DEFAULT_STORE, name: str | None = None) -> Result:
@@ -174,6 +196,15 @@ def _restore(url: str, pointer: dict[str, Any], files: dict[str, bytes] | None) 
 
 def _store_for(source: Any, store: Address | None) -> Store:
     return Store.in_memory() if store is None and address_of(source) is None else Store.at(store or DEFAULT_STORE)
+
+
+@contextlib.contextmanager
+def _store_in_passing(source: Any, store: Address | None) -> Iterator[Store]:
+    where = _store_for(source, store)
+    try:
+        yield where
+    finally:
+        _discard_if_unnamed(where, store)
 
 
 def _discard_if_unnamed(where: Store, store: Address | None) -> None:

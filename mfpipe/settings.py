@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, PositiveInt, ValidationError, create_model
 
 from mfpipe.errors import InputError
 
@@ -15,6 +15,8 @@ DEFAULT_STORE = "mfpipe.zarr"
 MethodName = Literal[
     "isomap", "lle", "modified-lle", "hessian-lle", "ltsa", "laplacian", "diffusion", "pca", "classical-mds"
 ]
+
+LABELS = "A column, key or file of labels, for scores and colour. It is not embedded."
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -82,6 +84,7 @@ class Reading(Resources):
         None, description="Which columns to embed, separated by commas. Default: the numeric ones, less any index."
     )
     id_column: str | None = Field(None, description="The column that names each row. It is copied to the output.")
+    labels: str | None = Field(None, description=LABELS)
     invalid: Literal["error", "skip"] = Field(
         "error", description="What to do with a row that holds NaN or infinity: stop, or give it NaN coordinates."
     )
@@ -117,7 +120,9 @@ class Settings(Searching):
         None, pattern=r"^\w[\w.-]{0,99}$", description="The result's name in the store. Default: the method."
     )
     replace: bool = Field(False, description="Replace a result that was fitted on another source.")
-    n_components: PositiveInt = Field(2, description="Coordinates for each row.")
+    n_components: PositiveInt | Literal["auto"] = Field(
+        2, description="Coordinates for each row, or 'auto' for the intrinsic dimension."
+    )
     fit_rows: Annotated[int, Field(ge=2)] | None = Field(
         None, description="Fit on a random sample of this many rows, and place the others as if they were new."
     )
@@ -146,12 +151,14 @@ class Settings(Searching):
 
     def model_post_init(self, context: Any) -> None:
         super().model_post_init(context)
+        most, wanted = self.n_landmarks, self.n_components
         if (
             self.method in ("isomap", "classical-mds")
-            and self.n_landmarks != "all"
-            and self.n_landmarks <= self.n_components
+            and isinstance(most, int)
+            and isinstance(wanted, int)
+            and most <= wanted
         ):
-            raise InputError(f"--n-components {self.n_components} needs --n-landmarks {self.n_components + 1} or more.")
+            raise InputError(f"--n-components {wanted} needs --n-landmarks {wanted + 1} or more.")
 
     @property
     def result_name(self) -> str:
@@ -174,6 +181,36 @@ class Choosing(Resources):
 
 class Placing(Choosing, Reading):
     """How new rows are read. The fit's own key, columns and --invalid apply unless these are given."""
+
+
+class Judging(Choosing):
+    labels: str | None = Field(None, description=LABELS + " Default: the fit's.")
+
+
+def _several(values: Any) -> Any:
+    values = values.split(",") if isinstance(values, str) else values
+    return list(dict.fromkeys(values)) if isinstance(values, list | tuple) else [values]
+
+
+Several = BeforeValidator(_several)
+
+# The options of a fit, of which three take lists.
+Comparing: Any = create_model(
+    "Comparing",
+    __base__=Settings,
+    method=(
+        Annotated[list[MethodName], Several],
+        Field(["isomap", "lle", "laplacian", "pca"], description="Methods, separated by commas."),
+    ),
+    n_neighbors=(
+        Annotated[list[PositiveInt], Several],
+        Field([8, 12, 20], description="Values of k, separated by commas."),
+    ),
+    seed=(
+        Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Several],
+        Field([0, 1], description="Seeds, separated by commas."),
+    ),
+)
 
 
 class Tidying(Options):

@@ -15,7 +15,9 @@ from mfpipe.errors import InputError
 from mfpipe.settings import (
     DEFAULT_STORE,
     Choosing,
+    Comparing,
     Demo,
+    Judging,
     Options,
     Placing,
     Searching,
@@ -114,12 +116,68 @@ def inverse(request: Request[Placing]) -> None:
 
 def _map_rows(job: Callable[..., Any], request: Request[Placing]) -> None:
     from mfpipe.cli.progress import terminal_monitor
+
+    fitted = _result_of(request)
+    mapped = job(fitted, request.source, fitted.store, request.settings, terminal_monitor(), request.output)
+    show(request, mapped.summary, printing.describe_mapping)
+
+
+@app.command(sort_key=6)
+@takes(Searching, "source!")
+def dimension(request: Request[Searching]) -> None:
+    """Estimate the intrinsic dimension, at several scales."""
+    from mfpipe.cli.progress import terminal_monitor
+    from mfpipe.pipeline.evaluate import estimate_dimension
+    from mfpipe.store import Store
+
+    found = estimate_dimension(request.source, Store.at(request.store), request.settings, terminal_monitor())
+    show(request, found, printing.describe_dimension)
+
+
+@app.command(sort_key=6)
+@takes(Judging)
+def evaluate(request: Request[Judging]) -> None:
+    """Score a result beside PCA, and say what is wrong with it."""
+    from mfpipe.cli.progress import terminal_monitor
+    from mfpipe.pipeline.evaluate import evaluate, labels_of
+
+    fitted = _result_of(request)
+    found = evaluate(fitted, labels_of(fitted, request.settings.labels), request.settings, terminal_monitor())
+    show(request, found.figures, printing.describe_evaluation)
+
+
+@app.command(sort_key=7)
+@takes(Judging, "output!")
+def report(request: Request[Judging]) -> None:
+    """Write a result's findings, picture and scores as one .html file, or the picture alone as .png, .svg or .pdf."""
+    from mfpipe.cli.progress import terminal_monitor
+    from mfpipe.pipeline.evaluate import labels_of
+    from mfpipe.pipeline.reporting import report
+
+    fitted = _result_of(request)
+    findings = report(
+        fitted, request.output or "", labels_of(fitted, request.settings.labels), request.settings, terminal_monitor()
+    )
+    show(request, {"findings": findings}, lambda found: iter(found["findings"]))
+
+
+@app.command(sort_key=7)
+@takes(Comparing, "source!")
+def compare(request: Request[Any]) -> None:
+    """Try several methods, values of k and seeds on one neighbour search."""
+    from mfpipe.cli.progress import terminal_monitor
+    from mfpipe.pipeline.compare import compare
+    from mfpipe.store import Store
+
+    found = compare(request.source, Store.at(request.store), request.settings, terminal_monitor())
+    show(request, found, printing.describe_comparison)
+
+
+def _result_of(request: Request[Any]) -> Any:
     from mfpipe.pipeline.fitted import Fitted
     from mfpipe.store import Store
 
-    fitted = Fitted.open(Store.at(request.store), request.settings.name)
-    mapped = job(fitted, request.source, fitted.store, request.settings, terminal_monitor(), request.output)
-    show(request, mapped.summary, printing.describe_mapping)
+    return Fitted.open(Store.at(request.store), request.settings.name)
 
 
 @app.command(sort_key=9)
@@ -141,10 +199,8 @@ def export(request: Request[Choosing]) -> None:
     """Write a stored result as .npy, .zarr, .parquet, .csv or .h5ad."""
     from mfpipe.cli.progress import terminal_monitor
     from mfpipe.pipeline.export import export
-    from mfpipe.pipeline.fitted import Fitted
-    from mfpipe.store import Store
 
-    fitted = Fitted.open(Store.at(request.store), request.settings.name)
+    fitted = _result_of(request)
     export(fitted, request.output or "", request.settings, terminal_monitor())
     show(request, fitted.summary, printing.describe_fit)
 

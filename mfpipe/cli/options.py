@@ -79,7 +79,8 @@ def _option(field: FieldInfo) -> Any:
     if field.annotation is bool:
         return Annotated[bool | None, Parameter(negative="", help=field.description)]
     choices = f" One of: {', '.join(get_args(field.annotation))}." if get_origin(field.annotation) is Literal else ""
-    default = "" if field.default is None else f" Default: {field.default}."
+    shown = ",".join(map(str, field.default)) if isinstance(field.default, list) else field.default
+    default = "" if shown is None else f" Default: {shown}."
     return Annotated[str | None, Parameter(help=f"{field.description}{choices}{default}")]
 
 

@@ -9,6 +9,14 @@ from pydantic import ByteSize
 from mfpipe.cli.options import Request
 
 Found = dict[str, Any]
+SCORES = {
+    "trustworthiness": "trust",
+    "continuity": "contin.",
+    "neighbor_preservation": "kept",
+    "shepard_correlation": "Shepard",
+    "residual_variance": "residual",
+    "knn_accuracy": "accuracy",
+}
 FIGURES = ("peak_memory_bytes", "disk_bytes")
 
 
@@ -106,3 +114,48 @@ def describe_mapping(found: Found) -> Iterator[str]:
     if drift := found.get("drift"):
         yield f"Novelty: typically {drift['typical_novelty']:.2f}, where 1 is like the fitted rows"
         yield f"{drift['novel_share']:.1%} of the rows lie far from the fitted data"
+
+
+def describe_dimension(found: Found) -> Iterator[str]:
+    yield from describe_input(found)
+    yield f"{'rows':>12}{'radius':>12}{'MLE':>8}{'Two-NN':>8}"
+    for each in found["scales"]:
+        yield f"{each['n_rows']:>12,}{each['radius']:>12.3g}{each['mle']:>8.2f}{each['two_nn']:>8.2f}"
+    if found["pca_shares"]:
+        yield "Variance along the principal axes: " + " ".join(f"{share:.1%}" for share in found["pca_shares"][:10])
+    yield f"Suggested dimension: {found['suggested']}"
+
+
+def describe_evaluation(found: Found) -> Iterator[str]:
+    yield f"{found['n_queries']:,} rows ranked against {found['n_scored']:,}, with {found['n_neighbors']} neighbours"
+    yield f"{'':<24}{found['method']:<18}PCA"
+    for name in (each for each in SCORES if found.get(each) is not None):
+        cells = (f"{each[name]:.4f}" + _plus_or_minus(each.get(f"{name}_error")) for each in (found, found["pca"]))
+        yield f"{name.replace('_', ' '):<24}" + "".join(f"{cell:<18}" for cell in cells).rstrip()
+    yield from [f"- {finding}" for finding in found["findings"]] or ["No problem was found."]
+
+
+def _plus_or_minus(error: float | None) -> str:
+    return f" ± {error:.4f}" if error else ""
+
+
+def describe_comparison(found: Found) -> Iterator[str]:
+    yield from describe_input(found)
+    names = [name for name in SCORES if any(each.get(name) is not None for each in found["results"])]
+    yield (
+        f"{'method':<15}{'k':>4}{'seed':>6}"
+        + "".join(f"{SCORES[name]:>10}" for name in names)
+        + f"{'seconds':>9}  findings"
+    )
+    for each in found["results"]:
+        trial = f"{each['method']:<15}{each['n_neighbors'] or '':>4}{each['seed']:>6}"
+        if "error" in each:
+            yield f"{trial}  {each['error']}"
+        else:
+            figures = "".join(f"{each[name]:>10.4f}" for name in names)
+            findings = ", ".join(each["finding_kinds"]).replace("_", " ")
+            yield f"{trial}{figures}{each['seconds']:>9.1f}  {findings}".rstrip()
+    yield from (f"Agreement of {' and '.join(each['methods'])}: {each['agreement']:.3f}" for each in found["agreement"])
+    yield from (f"Stability of {method} across seeds: {value:.4f}" for method, value in found["stability"].items())
+    if found["recommended_n_neighbors"]:
+        yield f"Recommended: --n-neighbors {found['recommended_n_neighbors']}"

@@ -26,7 +26,8 @@ class Size:
 
     @property
     def d(self) -> int:
-        return int(self.options["n_components"])
+        count = self.options["n_components"]
+        return 4 if count == "auto" else int(count)  # A guess, until the dimension is known.
 
     @property
     def edges(self) -> float:

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 from mfpipe.execution.cost import Cost, Size
 
 # JSON values for the manifest. Those under "summary" are shown to the user, and "notes" are printed as they are.
-# Those under "size" improve the Size from which later stages project their costs.
+# Those under "size" improve the Size from which later stages project their costs, "auto" settles options that
+# were left to the data, and "findings" are problems with the embedding, by kind.
 Facts: TypeAlias = dict[str, Any]
 
 
@@ -32,7 +33,7 @@ def stage(
     its key, so it cannot depend on something that the key misses. Raise `version` whenever its output changes.
 
     Three more names may stand among the stages: `fit`, the last stage of the method; `table`, the input itself; and
-    `model`, all the checkpoints so far.
+    `model`, all the checkpoints so far. A stage that has not run is given as None.
     """
 
     def declare(compute: Callable[..., Facts]) -> Stage:

@@ -6,12 +6,18 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from prefect import Flow
+from prefect.artifacts import create_image_artifact
 
 from mfpipe.errors import InputError
+from mfpipe.execution import Monitor
 from mfpipe.flows.monitor import PrefectMonitor
 from mfpipe.io.files import public
+from mfpipe.pipeline.evaluate import evaluate, labels_of
 from mfpipe.pipeline.fit import fit
+from mfpipe.pipeline.fitted import Fitted
+from mfpipe.pipeline.reporting import picture
 from mfpipe.pipeline.update import update_result
+from mfpipe.report.picture import as_data_url
 from mfpipe.settings import DEFAULT_STORE, Settings, Updating
 from mfpipe.store import Store
 
@@ -55,6 +61,22 @@ def _given(model: type[Model], settings: Settings | None) -> Model:
     return model.parse(settings.model_dump(exclude_defaults=True) if settings else {})
 
 
+def _judged(fitted: Fitted, summary: dict[str, Any], settings: Settings, monitor: PrefectMonitor) -> dict[str, Any]:
+    """Attach a fit's picture, and score it. The result stands even if that cannot be done."""
+    try:
+        labels = labels_of(fitted, None)
+        create_image_artifact(as_data_url(picture(fitted, labels, dpi=80)), "mfpipe-picture", "The embedding")
+        figures = evaluate(fitted, labels, settings, Monitor()).figures
+    except InputError as error:
+        monitor.say(f"The result was not scored. {error}")
+        return {}
+    scores = {name: value for name, value in figures.items() if isinstance(value, float)}
+    return scores | {
+        "findings": figures["findings"],
+        "notes": list(dict.fromkeys(summary["notes"] + figures["findings"])),
+    }
+
+
 def _flow(function: Callable[..., dict[str, Any]]) -> AddressFlow:
     return AddressFlow(function, name=f"mfpipe-{function.__name__}", persist_result=False)
 
@@ -65,7 +87,9 @@ def embed(
 ) -> dict[str, Any]:
     """Embed a source, resuming and reusing what the store holds. Returns the summary."""
     monitor = PrefectMonitor()
-    return monitor.publish(fit(source, Store.at(store), _given(Settings, settings), monitor, output).summary)
+    given = _given(Settings, settings)
+    fitted = fit(source, Store.at(store), given, monitor, output)
+    return monitor.publish(fitted.summary | _judged(fitted, fitted.summary, given, monitor))
 
 
 @_flow
@@ -74,4 +98,8 @@ def update(
 ) -> dict[str, Any]:
     """Fit if the store has no result, and otherwise place only the new or changed shards. Returns the summary."""
     monitor = PrefectMonitor()
-    return monitor.publish(update_result(source, Store.at(store), _given(Updating, settings), monitor, output))
+    given = _given(Updating, settings)
+    summary = update_result(source, Store.at(store), given, monitor, output)
+    if summary["fitted"]:
+        summary |= _judged(Fitted.open(Store.at(store), summary["name"]), summary, given, monitor)
+    return monitor.publish(summary)

@@ -92,6 +92,7 @@ def choose(name: str, columns: Sequence[Column], reading: Reading, named: bool =
     if features:
         return Choice(features, chosen, [])
     free = [at for at, column in enumerate(columns) if at != chosen and not column.is_label]
+    free = [at for at in free if columns[at].name != reading.labels]
     for kinds in (("vector",), ("integer", "real"), ("flag",)):
         if features := [at for at in free if columns[at].kind in kinds]:
             break

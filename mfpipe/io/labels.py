@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,64 @@ from mfpipe.io.table import Stream, as_ids
 from mfpipe.settings import Reading
 
 BATCH_ROWS = 2**16
+MOST_NUMBERED_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Classes, numbered from the commonest with -1 for none; or, with no `names`, measurements."""
+
+    values: Array
+    names: list[str]
+
+    def texts(self, rows: Array) -> list[str]:
+        return [[*self.names, ""][value] if self.names else f"{value:.6g}" for value in self.values[rows]]
+
+
+def load_labels(source: Any, spec: Any, reading: Reading, n_rows: int) -> Labels:
+    """`spec` is a column or key of the source, a file, or in Python the labels themselves."""
+    if isinstance(spec, str | os.PathLike):
+        if source is None and not os.path.exists(spec):
+            raise InputError(f"There is no file {spec}, and the input was not a file. Pass the labels themselves.")
+        batches = read_labels(source, os.fspath(spec), reading)
+    else:
+        batches = iter([as_ids(np.asarray(spec).ravel())])
+    # Each batch keeps its own distinct labels, as numbers where they all are, so that measurements take no more room.
+    coded = [np.unique(batch, return_inverse=True) for batch in batches]
+    coded = [(_numbers_or_text(distinct), codes.astype(np.int32)) for distinct, codes in coded]
+    if (count := sum(len(codes) for _, codes in coded)) != n_rows:
+        raise InputError(f"--labels gives {count:,} labels, but the input has {n_rows:,} rows. Give one for each row.")
+    if all(distinct.dtype.kind == "f" for distinct, _ in coded):
+        numbers = np.concatenate([distinct for distinct, _ in coded])
+        if np.nanmax(numbers % 1, initial=0) > 0 or len(np.unique(numbers)) > MOST_NUMBERED_CLASSES:
+            return Labels(np.concatenate([distinct[codes].astype(np.float32) for distinct, codes in coded]), [])
+    return _classes([(_as_text(distinct), codes) for distinct, codes in coded])
+
+
+def _numbers_or_text(distinct: Array) -> Array:
+    try:
+        return (np.where(distinct == "", "nan", distinct) if distinct.dtype.kind == "T" else distinct).astype(
+            np.float64
+        )
+    except ValueError:
+        return distinct
+
+
+def _as_text(distinct: Array) -> Array:
+    if distinct.dtype.kind == "T":
+        return distinct
+    return np.array(["" if np.isnan(value) else f"{value:.15g}" for value in distinct], "T")
+
+
+def _classes(coded: list[tuple[Array, Array]]) -> Labels:
+    names = np.unique(np.concatenate([distinct for distinct, _ in coded]))
+    number_of = {name: number for number, name in enumerate(names.tolist())}
+    values = np.concatenate(
+        [np.array([number_of[name] for name in each.tolist()], np.int32)[codes] for each, codes in coded]
+    )
+    order = np.argsort(-np.bincount(values, minlength=len(names)) * (names != ""), kind="stable")
+    ranks = np.where(names == "", -1, np.argsort(order)).astype(np.int32)
+    return Labels(ranks[values], [name for name in names[order].tolist() if name])
 
 
 def read_labels(source: Any, spec: str, reading: Reading) -> Iterator[Array]:

@@ -17,10 +17,10 @@ def pair_distances(a: Rows, b: Rows, i: Array, j: Array, manhattan: bool = False
     return out
 
 
-def all_distances(a: Rows, b: Rows, manhattan: bool) -> Array:
-    """(len(a), len(b)) in float32."""
+def all_distances(a: Rows, b: Rows, manhattan: bool, dtype: type = np.float32) -> Array:
+    """(len(a), len(b)), all by subtraction."""
     m, n = a.shape[0], b.shape[0]
-    distances = np.empty((m, n), np.float32)
+    distances: Array = np.empty((m, n), dtype)
     for tile in tiles(n, 2**16 // m):
         j, i = np.divmod(np.arange(tile.start * m, tile.stop * m), m)
         distances[:, tile] = pair_distances(a, b, i, j, manhattan).reshape(-1, m).T

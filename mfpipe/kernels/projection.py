@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from mfpipe.arrays import Array, Rows, dense
 from mfpipe.kernels.distances import pair_distances, squared_distances, squared_norms
 from mfpipe.kernels.jit import vectorised
+from mfpipe.kernels.moments import Moments
 
 SKETCH_WIDTHS = (4, 8, 16, 32, 48, 64, 96, 128, 192, 256)
 KEPT_SHARE = 0.6  # Of the squared distance between near rows, which a sketch should keep.
@@ -59,6 +60,14 @@ def fit_sketch(sample: Rows, widest: int, rng: np.random.Generator) -> Projectio
     if not sp.issparse(sample) and 2 * needed > n_columns:
         return None
     return Projection(centre, axes[:chosen])
+
+
+def variance_shares(sample: Rows, count: int) -> Array:
+    """The shares of the variance along about the first principal axes, descending."""
+    moments = Moments.of(sample, diagonal=True)
+    axes = _principal_axes(sample, moments.mean, min(2 * count, *sample.shape), np.random.default_rng(0))
+    scores = Projection(moments.mean, axes)(sample).astype(np.float64)
+    return np.linalg.eigvalsh(scores.T @ scores)[::-1][:count].clip(0) / moments.scatter.sum()
 
 
 def _principal_axes(sample: Rows, centre: Array, width: int, rng: np.random.Generator) -> Array:

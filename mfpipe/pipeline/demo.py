@@ -6,9 +6,9 @@ import numpy as np
 
 from mfpipe.datasets import r_squared, swiss_roll
 from mfpipe.execution import Monitor
-from mfpipe.io.outputs import check_output
+from mfpipe.io.outputs import check_output, staged, suffix_of
 from mfpipe.pipeline.fit import fit
-from mfpipe.report.picture import save_scatters
+from mfpipe.report.picture import render, scatter_panels
 from mfpipe.settings import Demo, Settings
 from mfpipe.store import Store
 
@@ -25,5 +25,7 @@ def run_demo(demo: Demo, store: str, picture: str, monitor: Monitor) -> dict[str
     tilted = rows[:, [0, 2]] + np.outer(rows[:, 1], [0.12, 0.2])
     near_last = np.argsort(-rows[:, 1])
     panels = {f"A Swiss roll of {demo.rows:,} rows": tilted, f"{demo.method}: R² {score:.4f}": embedding}
-    save_scatters(picture, {title: points[near_last] for title, points in panels.items()}, truth[near_last, 0])
+    figure = scatter_panels({title: points[near_last] for title, points in panels.items()}, truth[near_last, 0], 2)
+    with staged(picture) as path:
+        path.write_bytes(render(figure, suffix_of(picture)[1:], 170))
     return fitted.summary | {"r_squared": score, "picture": picture}

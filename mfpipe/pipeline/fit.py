@@ -51,7 +51,7 @@ def fit_with(runner: Runner, opened: Source, source: Any, settings: Settings, ea
         stages = [extend_aligned if stage is extend else stage for stage in stages]
     runner.walk(stages)
     shards = entries(stamps, counts, runner.checkpoints["ingest"], runner.checkpoints["result"])
-    fitted = Fitted.of(runner, settings, origin, shards)
+    fitted = Fitted.of(runner, settings, origin, shards, stages)
     if runner.reports["result"].status == "reused":
         fitted.check()
     runner.lease.confirm()
@@ -65,7 +65,6 @@ def neighbor_graph(source: Any, store: Store, settings: Searching, monitor: Moni
     check_output(output, [".npz"], [address_of(source), store.url])
 
     def work() -> dict[str, Any]:
-        runner.options["fit_rows"] = None
         take_in(runner, opened, settings, stages)
         runner.walk(stages)
         with staged(output) as path:

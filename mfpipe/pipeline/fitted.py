@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from mfpipe.errors import InputError
+from mfpipe.execution import Stage
 from mfpipe.methods import find_method
 from mfpipe.pipeline.runner import Runner
 from mfpipe.settings import Resources, Settings
@@ -21,10 +22,17 @@ class Fitted:
     pointer: dict[str, Any]
 
     @classmethod
-    def of(cls, runner: Runner, settings: Settings, source: dict[str, Any], shards: list[Any]) -> Self:
-        about = {"name": settings.result_name, "method": settings.method, "n_components": settings.n_components}
+    def of(
+        cls, runner: Runner, settings: Settings, source: dict[str, Any], shards: list[Any], stages: list[Stage]
+    ) -> Self:
+        about = {
+            "name": settings.result_name,
+            "method": settings.method,
+            "n_components": runner.options["n_components"],
+        }
         pointer = {
             "settings": settings.model_dump(mode="json", exclude={"replace", "refit", *Resources.model_fields}),
+            "used": sorted({"method", *(name for stage in stages for name in stage.options)}),
             "source": source,
             "shards": shards,
             "checkpoints": {

@@ -7,6 +7,7 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Stage
 from mfpipe.methods import find_method
 from mfpipe.settings import Reading, Searching, Settings, flag
+from mfpipe.stages.dimension import dimension
 from mfpipe.stages.extend import extend
 from mfpipe.stages.knn import knn
 from mfpipe.stages.neighbors import neighbors
@@ -24,20 +25,31 @@ def stages_of(settings: Settings) -> list[Stage]:
     method = find_method(settings.method)
     if method.needs_rows and settings.metric == "precomputed":
         raise InputError(f"--method {settings.method} needs the rows themselves, not --metric precomputed. Try isomap.")
-    *earlier, last = method.stages
-    stages = [
-        prepare,
-        partition if method.searches else in_input_order,
-        *earlier,
-        dataclasses.replace(last, fits=True),
-        extend,
-        result,
-    ]
+    fitting = fitting_stages(settings.method)
+    if settings.n_components == "auto":
+        fitting.insert(int(method.searches), dimension)
+    stages = [prepare, partition if method.searches else in_input_order, *fitting, extend, result]
     return _suited(stages, settings, f"--method {settings.method}")
+
+
+def fitting_stages(method: str) -> list[Stage]:
+    *earlier, last = find_method(method).stages
+    return [*earlier, dataclasses.replace(last, fits=True)]
 
 
 def graph_stages(settings: Searching) -> list[Stage]:
     return _suited([prepare, partition, neighbors, knn], settings, "the graph")
+
+
+def dimension_stages(settings: Searching) -> list[Stage]:
+    return _suited([prepare, partition, neighbors, dimension], settings, "the dimension")
+
+
+def refuse_unused(settings: Searching, stages: Sequence[Stage], job: str) -> None:
+    for option in sorted(
+        settings.model_fields_set - ALWAYS_USED - {name for stage in stages for name in stage.options}
+    ):
+        raise InputError(f"{flag(option)} has no effect on {job}. Leave it out.")
 
 
 def _suited(stages: Sequence[Stage], settings: Searching, job: str) -> list[Stage]:
@@ -48,8 +60,5 @@ def _suited(stages: Sequence[Stage], settings: Searching, job: str) -> list[Stag
     elif settings.radius and neighbors in stages:
         swaps, job = {neighbors: within_radius}, f"{job} with --radius"
     suited = [swaps.get(stage, stage) for stage in stages]
-    for option in sorted(
-        settings.model_fields_set - ALWAYS_USED - {name for stage in suited for name in stage.options}
-    ):
-        raise InputError(f"{flag(option)} has no effect on {job}. Leave it out.")
+    refuse_unused(settings, suited, job)
     return suited

@@ -31,7 +31,7 @@ class Runner:
     def __init__(self, store: Store, executor: Executor, monitor: Monitor) -> None:
         self.store, self.executor, self.monitor, self.lease = store, executor, monitor, Lease(store.files)
         self.context: dict[str, Any] = {}
-        self.options: dict[str, Any] = {}
+        self.options: dict[str, Any] = {"fit_rows": None}
         self.shape: dict[str, Any] = {}  # Of the input, until `ingest` knows better.
         self.reports: dict[str, StageReport] = {}
 
@@ -69,7 +69,7 @@ class Runner:
     def adopt(self, pointer: dict[str, Any]) -> None:
         """Let stages use the checkpoints and settings of a result."""
         self.context |= {name: Checkpoint(self.store.files, key) for name, key in pointer["checkpoints"].items()}
-        self.options = pointer["settings"] | self.options
+        self.options |= pointer["settings"]
 
     def walk(self, stages: Sequence[Stage]) -> None:
         for position, stage in enumerate(stages):
@@ -92,7 +92,12 @@ class Runner:
         facts = [self.checkpoints[name].manifest["facts"] for name in self.reports]
         summary = {name: value for each in facts for name, value in each.get("summary", {}).items()}
         notes = [note for each in facts for note in each.get("notes", [])]
-        return summary | {"notes": notes, "stages": [dataclasses.asdict(report) for report in self.reports.values()]}
+        findings = [text for each in facts for text in each.get("findings", {}).values()]
+        return summary | {
+            "findings": findings,
+            "notes": notes + findings,
+            "stages": [dataclasses.asdict(report) for report in self.reports.values()],
+        }
 
     def _ensure(self, stage: Stage, before: Callable[[Job], None] | None, later: Sequence[Stage]) -> StageReport:
         started = time.perf_counter()
@@ -109,6 +114,8 @@ class Runner:
         if not checkpoint.is_whole(inputs):
             status = self._compute(stage, checkpoint, later, inputs, lambda job: stage.compute(job, *needs, **options))
         self.context[stage.name] = checkpoint
+        settled = checkpoint.manifest["facts"].get("auto", {})
+        self.options |= {name: value for name, value in settled.items() if self.options.get(name) == "auto"}
         if stage.fits:
             self.context["fit"] = checkpoint
         return StageReport(stage.name, status, round(time.perf_counter() - started, 3))
@@ -116,7 +123,7 @@ class Runner:
     def _provide(self, name: str) -> Any:
         if name == "model" and name not in self.context:
             return find_method(self.options["method"]).model(self.checkpoints)
-        return self.context[name]
+        return self.context.get(name)
 
     def _compute(
         self,

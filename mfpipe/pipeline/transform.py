@@ -75,7 +75,7 @@ def apply(runner: Runner, fitted: Fitted, opened: Source, stage: Stage) -> None:
     """Take an input in, and run one stage over it with the fitted model."""
     model = dataclasses.replace(fitted, store=Store.at(fitted.store.url)).model  # Read afresh, as on a retry.
     runner.context = {name: model[name] for name in ("partition", "extend")} | {"model": model}
-    runner.options = fitted.pointer["settings"] | runner.options
+    runner.options |= fitted.pointer["settings"] | {"n_components": fitted.summary["n_components"]}
     if stage is inverse:
         runner.options["metric"] = "euclidean"  # Any finite coordinates are valid.
     take_in(runner, opened, opened.reading, [stage])

@@ -141,5 +141,6 @@ class _Update:
             "removed": removed,
             "drift": found,
             "stages": [dataclasses.asdict(report) for report in self.runner.reports.values()],
+            "findings": fitted.summary["findings"],
             "notes": fitted.summary["notes"] * self.refitted + notes,
         }

@@ -79,7 +79,8 @@ def pose(kind: Kind, path: str, matrix: Sparse, mass: Array, shape: Shape, last_
     diagonal = matrix.diagonal()
     shift = SHIFT * diagonal.mean()
     if path == "direct":
-        factor = DirectSolver(matrix + shift * sp.eye_array(len(null), format="csr"), pivot=False)
+        matrix.setdiag(diagonal + shift)  # In place, since no path is tried after this one.
+        factor = DirectSolver(matrix, pivot=False)
         return Eigenproblem(_deflated(factor, null), null), lambda values: np.maximum(1 / values - shift, 0)
     # Multigrid suits a thin graph. On a thick one its coarse levels fill in, and short paths make it needless.
     thin = kind == "laplacian" and not shape.is_thick

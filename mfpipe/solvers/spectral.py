@@ -15,6 +15,7 @@ from mfpipe.solvers.problems import Kind, Shape, pose
 from mfpipe.store import Checkpoint, Outputs, Segments, Step
 
 WORTH_SAVING = 2000  # Rows in a piece whose solve saves its state.
+BYTES_PER_ENTRY = {"normal": 26, "laplacian": 50, "alignment": 14}  # The matrix, its copies and any multigrid.
 
 
 def matrix_entries(size: Size, kind: Kind) -> float:
@@ -27,7 +28,8 @@ def eigensolve_cost(size: Size, kind: Kind) -> Cost:
     shape, choice = Shape(size.n, matrix_entries(size, kind), size.cut, size.diameter), size.options["solver"]
     factor = shape.factor_bytes * (shape.paths(kind, choice, 0)[0] == "direct")
     return Cost(
-        shared=_without_factor(size.n, shape.entries, size.d, kind) + factor,
+        shared=_without_factor(size.n, shape.entries, size.d, kind)
+        + max(factor, 12 * shape.entries * (kind == "alignment")),
         optional=factor * (choice == "auto" and not size.cut),
         disk=8 * size.d * size.n,
         scratch=32 * basis_size(size.d) * size.n,
@@ -36,7 +38,7 @@ def eigensolve_cost(size: Size, kind: Kind) -> Cost:
 
 
 def _without_factor(n: float, entries: float, count: int, kind: Kind) -> float:
-    return (50 if kind == "laplacian" else 26) * entries + 8 * n * (2 * basis_size(count) + 4 * count + 8)
+    return BYTES_PER_ENTRY[kind] * entries + 8 * n * (2 * basis_size(count) + 4 * count + 8)
 
 
 def survey_matrix(job: Job, matrix: BlockedMatrix, pieces: Step) -> dict[str, float]:

@@ -6,7 +6,7 @@ import scipy.linalg
 from mfpipe.arrays import Array, groups, stack
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.io.table import Table
-from mfpipe.stages.extend import finish_rows, lay_out
+from mfpipe.stages.extend import collapse_findings, finish_rows, lay_out
 from mfpipe.stages.ingest import Input
 from mfpipe.stages.model import Model
 from mfpipe.stages.placing import NOVEL, place_rows, placing_cost
@@ -27,7 +27,8 @@ def extend_aligned(
 ) -> Facts:
     sample = job.map("sample", ingest["n_blocks"], _sample, Input(table, ingest), keep=False)
     plain = lay_out(job, "plain-layout", model)
-    return finish_rows(job, model, job.once("layout", _align, model, earlier, plain, sample, ingest["n_blocks"]))
+    layout = job.once("layout", _align, model, earlier, plain, sample, ingest["n_blocks"])
+    return finish_rows(job, model, layout) | collapse_findings(plain)
 
 
 def _sample(source: Input, block: int) -> Outputs:

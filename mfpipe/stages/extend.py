@@ -11,6 +11,8 @@ from mfpipe.stages.patches import GATHERED_BYTES
 from mfpipe.stages.search import search_bytes
 from mfpipe.store import Checkpoint, Outputs, Step
 
+COLLAPSED = 0.03
+
 
 def placing_bytes(size: Size, n_rows: float) -> float:
     """To search for some rows' neighbours, and then to hold either those or the rows' distances to landmarks."""
@@ -27,7 +29,7 @@ def _extend_cost(size: Size) -> Cost:
 
 @stage(version=1, cost=_extend_cost)
 def extend(job: Job, model: Model, fit: Checkpoint) -> Facts:
-    return finish_rows(job, model, lay_out(job, "layout", model))
+    return finish_rows(job, model, layout := lay_out(job, "layout", model)) | collapse_findings(layout)
 
 
 def lay_out(job: Job, name: str, model: Model) -> Step:
@@ -43,6 +45,16 @@ def finish_rows(job: Job, model: Model, layout: Step) -> Facts:
     return {"notes": [f"{lost:,} rows have no edge to a fitted row. Their coordinates are NaN."] * bool(lost)}
 
 
+def collapse_findings(layout: Step) -> Facts:
+    if not (axes := layout.read(0, "collapsed")):
+        return {}
+    text = (
+        f"Axis {axes[0] + 1} has collapsed: nearly all rows lie at one point along it. "
+        "Try more --n-neighbors, fewer --n-components, or --method isomap."
+    )
+    return {"findings": {"collapsed_axis": text}}
+
+
 def laid_out(layout: Step, coordinates: Array, piece: Array) -> Array:
     """Rows of no piece get NaN."""
     result = np.full(coordinates.shape, np.nan)
@@ -54,16 +66,17 @@ def laid_out(layout: Step, coordinates: Array, piece: Array) -> Array:
 
 
 def _outline(model: Model, block: int) -> Outputs:
-    """For each piece in a block and each axis: the extremes, and the sum of cubes."""
+    """For each piece in a block and each axis: the extremes, and the sums of powers 3, 0, 2 and 4."""
     coordinates, numbers = model["fit"].step("rows").read(block, "coordinates"), model.cells.first_members(block)
-    pieces, outlines = [], [np.empty((0, 3, coordinates.shape[1]))]
+    pieces, outlines = [], [np.empty((0, 6, coordinates.shape[1]))]
     for piece, members in groups(model.graph.piece(block)):
         if piece >= 0:
             axes = np.ascontiguousarray(coordinates[members].T)
             # Earlier input rows weigh a hair more, to settle the sign of an axis that is exactly symmetric.
             cubes = (axes * axes * axes) @ (1 + 1e-2 / (1 + numbers[members]))
+            even = np.full(len(axes), len(members)), (squares := axes * axes).sum(axis=1), (squares**2).sum(axis=1)
             pieces.append(piece)
-            outlines.append(np.array([[axes.min(axis=1), axes.max(axis=1), cubes]]))
+            outlines.append(np.array([[axes.min(axis=1), axes.max(axis=1), cubes, *even]]))
     return {"pieces": np.array(pieces, np.int64), "outlines": np.concatenate(outlines)}
 
 
@@ -72,14 +85,17 @@ def _layout(step: Step, n_blocks: int, n_pieces: int, unit: float) -> Outputs:
     pieces, outlines = (np.concatenate(step.collect(name, n_blocks)) for name in ("pieces", "outlines"))
     low, high, cubes = (np.full((n_pieces, outlines.shape[2]), start) for start in (np.inf, -np.inf, 0.0))
     for total, combine, part in zip(
-        (low, high, cubes), (np.minimum, np.maximum, np.add), outlines.swapaxes(0, 1), strict=True
+        (low, high, cubes), (np.minimum, np.maximum, np.add), outlines.swapaxes(0, 1)[:3], strict=True
     ):
         combine.at(total, pieces, part)
+    count, squares, fourths = outlines[pieces == 0, 3:].sum(axis=0)
+    spread_over = squares**2 / np.maximum(fourths, 1e-300) / count  # The share of the rows that carry each axis.
     signs = np.where(cubes < 0, -1.0, 1.0)
     corners = np.where(cubes < 0, -high, low)[:, :2]
     shifts = np.zeros_like(signs)
     shifts[:, :2] = _shelve((high - low)[:, :2]) - corners + corners[0]
     return {
+        "collapsed": np.flatnonzero(spread_over < COLLAPSED).tolist(),
         "matrices": signs[:, None] * np.eye(signs.shape[1]) * unit,
         "shifts": shifts * unit,
         "lows": (corners + shifts[:, :2]) * unit,

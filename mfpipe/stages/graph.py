@@ -161,8 +161,7 @@ def graph(job: Job, partition: Checkpoint, neighbors: Checkpoint, *, disconnecte
         "n_pieces": n_pieces,
         "smallest_piece": int(sizes[n_pieces - 1]),
         "summary": {"n_pieces": n_pieces, "n_attached": n_aside, "n_near_duplicates": n_twins, "n_strays": n_strays},
-        "notes": _notes(n_pieces, n_aside, n_dropped),
-    }
+    } | _remarks(n_pieces, n_aside, n_dropped)
 
 
 def _undirected_cost(size: Size) -> Cost:
@@ -286,11 +285,16 @@ def _assign(
     }
 
 
-def _notes(n_pieces: int, n_aside: int, n_dropped: int) -> list[str]:
+def _remarks(n_pieces: int, n_aside: int, n_dropped: int) -> Facts:
     notes = {
-        f"The graph falls into {n_pieces:,} pieces, laid side by side. Distances between them mean nothing.": n_pieces
-        > 1,
         f"{n_aside:,} rows (near-duplicates, strays or small islands) were placed after the fit.": n_aside,
         f"{n_dropped:,} rows lie outside the largest piece. Their coordinates are NaN.": n_dropped,
     }
-    return [note for note, applies in notes.items() if applies]
+    pieces = (
+        f"The graph falls into {n_pieces:,} pieces, which are laid side by side. Distances between them mean nothing. "
+        "If they should be one, try more --n-neighbors."
+    )
+    return {
+        "notes": [note for note, applies in notes.items() if applies],
+        "findings": {"pieces": pieces} if n_pieces > 1 else {},
+    }

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from mfpipe.arrays import Array, tiles
+from mfpipe.arrays import Array, leading_entries, tiles
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.distances import pair_distances, squared_distances
@@ -63,6 +63,18 @@ def neighbors(job: Job, partition: Checkpoint, *, n_neighbors: int, recall: floa
         "spacing": float(np.quantile(np.concatenate(found.collect("spacing", cells.n_blocks)), 0.75)),
         "summary": {"recall": float(hits.mean()), "exact": effort == EXACT},
     }
+
+
+@stage(version=1, cost=neighbors_cost, name="neighbors")
+def fewer_neighbors(job: Job, partition: Checkpoint, search: Checkpoint, *, n_neighbors: int) -> Facts:
+    """The first few of each row's neighbours in a wider `search`."""
+    lists, k = neighbor_lists(search, Cells(partition)), min(n_neighbors, search["k"])
+    job.map("fewer", lists.n_blocks, _first_few, lists, k)
+    return dict(search.manifest["facts"]) | {"step": "fewer", "k": k, "asked": n_neighbors}
+
+
+def _first_few(lists: BlockedMatrix, k: int, block: int) -> Outputs:
+    return {"lists": leading_entries(lists.block(block), k)}
 
 
 def _search_block(search: Search, k: int, block: int) -> Outputs:

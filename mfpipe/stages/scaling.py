@@ -67,13 +67,24 @@ def scaling_stages(source: str, read: Callable[[Checkpoint, Cells], Landmarks]) 
         wide = job.map("wide", n_blocks, _place_block, fitted, paths, mds.step("operators"), keep=False)
         axes = job.once("axes", _principal_axes, wide, n_blocks, n_components)
         job.map("rows", n_blocks, _rotate_block, fitted, wide, axes)
-        summary = {"spreads": (np.sqrt(axes.read(0, "variances")[0]) * prepare["unit"]).tolist()}
-        return {"n_components": n_components, "unit": prepare["unit"], "has_units": True, "summary": summary}
+        shares = axes.read(0, "variances") / max(axes.read(0, "variances").sum(), 1e-300)
+        facts = {"n_components": n_components, "unit": prepare["unit"], "has_units": True}
+        return facts | {"summary": {"variance_shares": shares.tolist()}, "findings": _loose_fit(shares, n_components)}
 
     return [
         dataclasses.replace(each, needs=tuple(source if name == "distances" else name for name in each.needs))
         for each in (mds, nystrom)
     ]
+
+
+def _loose_fit(shares: Array, n_components: int) -> dict[str, str]:
+    if (kept := shares[:n_components].sum()) > 0.85:
+        return {}
+    text = (
+        f"These components hold at most {kept:.0%} of the variance in the distances. "
+        "Try more --n-components, or ask `mfpipe evaluate` why."
+    )
+    return {"loose_fit": text}
 
 
 def place_by_landmarks(model: Model, paths: Landmarks, distances: Array, piece: Array) -> Array:
@@ -120,7 +131,7 @@ def _principal_axes(wide: Step, n_blocks: int, n_components: int) -> Outputs:
     return {
         "centres": np.array([piece.mean for piece in pieces]),
         "axes": axes[:, :, ::-1][:, :, :n_components],
-        "variances": np.maximum(variances[:, ::-1][:, :n_components], 0),
+        "variances": np.maximum(variances[0, ::-1], 0),
     }
 
 

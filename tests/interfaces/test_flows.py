@@ -44,6 +44,14 @@ def test_a_flow_runs_one_task_for_each_stage_and_retries(prefect_server, roll, r
     wait_for(lambda: runs_by_stage() == {name: 1 + (name == "geodesics") for name in stages})
 
 
+def test_a_flow_attaches_its_picture_and_scores(prefect_server, roll_file):
+    cli_json("run", roll_file, "--prefect", env=prefect_server.env)
+    artifacts = prefect_server.query("artifacts", flow_runs={"id": {"any_": [prefect_server.latest_run()["id"]]}})
+    by_key = {artifact["key"]: artifact["data"] for artifact in artifacts}
+    assert by_key["mfpipe-picture"].startswith("data:image/png;base64,")
+    assert {row["figure"]: row["value"] for row in json.loads(by_key["mfpipe-summary"])}["trustworthiness"] > 0.99
+
+
 def test_credentials_are_refused_before_prefect_records_them(prefect_server):
     done = python(
         "import mfpipe; mfpipe.flows.embed('s3://key:hunter' + '2@bucket/x.npy', 'store')", prefect_server.env

@@ -1,0 +1,27 @@
+"""The pictures in docs/."""
+
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+import mfpipe
+from benchmarks.workloads import fashion_mnist
+from mfpipe.datasets import swiss_roll
+from mfpipe.report.picture import render, scatter_panels
+from mfpipe.settings import MethodName
+
+IMAGES = Path(__file__).parents[1] / "docs" / "images"
+GARMENTS = ["T-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot"]
+
+
+def pictures(bench):
+    images, labels = fashion_mnist()
+    mfpipe.embed(images).report(IMAGES / "fashion.png", np.array(GARMENTS)[labels])
+    rows, truth = swiss_roll(12_000)
+    kept = (np.abs(truth - [55, 10.5]) > [12, 4]).any(axis=1)
+    panels = {method: mfpipe.embed(rows[kept], method=method).embedding[:] for method in get_args(MethodName)}
+    (IMAGES / "methods.png").write_bytes(render(scatter_panels(panels, truth[kept, 0], 3), "png", 90))
+
+
+BENCHMARKS = [pictures]

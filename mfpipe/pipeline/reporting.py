@@ -1,0 +1,53 @@
+"""A result as a picture or a page."""
+
+import numpy as np
+
+from mfpipe.arrays import groups
+from mfpipe.execution import Monitor
+from mfpipe.io.labels import Labels
+from mfpipe.io.outputs import check_output, staged, suffix_of
+from mfpipe.pipeline.evaluate import evaluate
+from mfpipe.pipeline.export import sheet_of
+from mfpipe.pipeline.fitted import Fitted
+from mfpipe.report.page import Sample, render_page
+from mfpipe.report.picture import draw_embedding, render
+from mfpipe.settings import Resources
+
+PICTURES = (".png", ".svg", ".pdf")
+HOVER_ROWS = 4000
+
+
+def picture(fitted: Fitted, labels: Labels | None, kind: str = "png", dpi: int = 200) -> bytes:
+    return render(draw_embedding(sheet_of(fitted), labels, fitted.model["fit"]["has_units"]), kind, dpi)
+
+
+def report(fitted: Fitted, output: str, labels: Labels | None, resources: Resources, monitor: Monitor) -> list[str]:
+    """Write a page, or the picture alone, which needs no scores. Returns the findings."""
+    check_output(output, [".html", *PICTURES], [fitted.pointer["source"]["address"], fitted.store.url])
+    if suffix_of(output) in PICTURES:
+        content, findings = picture(fitted, labels, suffix_of(output)[1:]), fitted.summary["findings"]
+    else:
+        found, sheet = evaluate(fitted, labels, resources, monitor), sheet_of(fitted)
+        shown = np.argsort(found.numbers)[:: len(found.numbers) // HOVER_ROWS + 1]
+        numbers, block_rows = found.numbers[shown], fitted.model["ingest"]["block_rows"]
+        ids = [f"row {number}" for number in numbers]
+        if sheet.ids:
+            ids = [
+                str(each)
+                for block, at in groups(numbers // block_rows)
+                for each in sheet.ids(block)[numbers[at] % block_rows]
+            ]
+        sample = Sample(numbers, ids, found.coordinates[shown], found.errors[shown])
+        page = render_page(
+            fitted.pointer,
+            found.figures,
+            picture(fitted, labels),
+            sample,
+            found.shepard,
+            labels,
+            fitted.model["fit"]["has_units"],
+        )
+        content, findings = page.encode(), found.figures["findings"]
+    with staged(output) as path:
+        path.write_bytes(content)
+    return list(findings)

@@ -1,0 +1,187 @@
+"""How well neighbourhoods are kept, by the embedding and by PCA: sampled rows are ranked against all rows."""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from mfpipe.arrays import Array, Rows, stack
+from mfpipe.errors import InputError
+from mfpipe.execution import MIB, Cost, Facts, Job, Size, stage
+from mfpipe.kernels.distances import pair_distances
+from mfpipe.kernels.hashing import scramble
+from mfpipe.kernels.ranks import count_nearer, nearest_in, ranks_from
+from mfpipe.stages.partition import SMALL, Cells
+from mfpipe.stages.principal import fit_principal_axes, principal_cost, projection
+from mfpipe.store import Checkpoint, Outputs, Step
+
+MAPS = ("embedding", "pca")
+SPACES = ("input", *MAPS)
+SHEPARD_PAIRS = 20_000
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """The stored rows that have coordinates, as points of the input, of the embedding and of PCA."""
+
+    cells: Cells
+    finished: Step
+    baseline: Step
+    unit: float
+
+    def ids(self, block: int) -> Array:
+        return self.cells.starts[block] + np.flatnonzero(self.finished.read(block, "piece") >= 0)
+
+    def points(self, space: str, ids: Array) -> Rows:
+        if space == "input":
+            return self.cells.gather(ids)
+        if space == "pca":
+            return self.baseline.gather("coordinates", self.cells.starts, ids)
+        return self.finished.gather("coordinates", self.cells.starts, ids) / self.unit
+
+    def manhattan(self, space: str) -> bool:
+        return space == "input" and self.cells.metric == "manhattan"
+
+
+def _baseline_cost(size: Size) -> Cost:
+    return principal_cost(size.block * size.row_bytes, size.options["pca"] or size.n_columns, size.d)
+
+
+@stage(version=1, cost=_baseline_cost)
+def baseline(job: Job, prepare: Checkpoint, partition: Checkpoint, *, n_components: int) -> Facts:
+    cells = Cells(partition)
+    if cells.metric == "precomputed":
+        raise InputError("A result on precomputed distances cannot be scored: the scores rank all rows by distance.")
+    read = partial(cells.blocks.read, name="rows")
+    axes = fit_principal_axes(job, read, cells.n_blocks, prepare["n_columns"], min(n_components, prepare["n_columns"]))
+    job.map("rows", cells.n_blocks, _project, cells, axes)
+    return {"share": float(axes.read(0, "variances").sum() / axes.read(0, "total"))}
+
+
+def _scores_cost(size: Size) -> Cost:
+    n_queries = size.n if size.n <= SMALL else 2000
+    return Cost(
+        task=3 * size.block * size.row_bytes + n_queries * (5 * size.row_bytes + 600 * size.k) + 32 * MIB,
+        cache=size.n * size.row_bytes,
+    )
+
+
+@stage(version=1, cost=_scores_cost)
+def scores(
+    job: Job,
+    prepare: Checkpoint,
+    partition: Checkpoint,
+    fit: Checkpoint,
+    extend: Checkpoint,
+    baseline: Checkpoint,
+    *,
+    judged_neighbors: int,
+) -> Facts:
+    """Trustworthiness and continuity (Venna and Kaski, 2001). They are exact when every row is a query."""
+    cells = Cells(partition)
+    spaces, n_blocks = Spaces(cells, extend.step("rows"), baseline.step("rows"), fit["unit"]), cells.n_blocks
+    count = (
+        cells.n_rows
+        if cells.n_rows <= SMALL
+        else int(np.clip(6e10 / cells.n_rows / (prepare["row_width"] + 32), 500, 2000))
+    )
+    drawn = job.map("drawn", n_blocks, _draw, spaces, count, keep=False)
+    n = sum(drawn.collect("n", n_blocks))
+    k = min(judged_neighbors, (n - 1) // 2)
+    if k < 1:
+        raise InputError(f"{n} distinct rows are too few to score.")
+    queries = job.once("queries", _join, drawn, n_blocks)
+    found = job.map("found", n_blocks, _search, spaces, queries, k, keep=False)
+    nearest = job.once("nearest", _merge, spaces, queries, found, k)
+    counts = job.map("counts", n_blocks, _count, spaces, queries, nearest, keep=False)
+    return dict(job.once("scores", _score, spaces, queries, nearest, counts, n, k).read(0, "figures"))
+
+
+def _project(cells: Cells, axes: Step, block: int) -> Outputs:
+    return {"coordinates": projection(axes)(cells.points(block).rows.astype(np.float64))}
+
+
+def _draw(spaces: Spaces, count: int, block: int) -> Outputs:
+    cells, ids = spaces.cells, spaces.ids(block)
+    numbers = cells.first_members(block)[ids - cells.starts[block]]
+    drawn = scramble(numbers, 2**31) / 2**64 <= count / cells.n_rows
+    about = {"n": len(ids), "ids": ids[drawn], "numbers": numbers[drawn]}
+    return about | {space: spaces.points(space, ids[drawn]) for space in SPACES}
+
+
+def _join(drawn: Step, n_blocks: int) -> Outputs:
+    return {name: stack(drawn.collect(name, n_blocks)) for name in ("ids", "numbers", *SPACES)}
+
+
+def _positions(ids: Array, queries: Step) -> Array:
+    """Where each query stands among a block's ids, or -1."""
+    wanted = queries.read(0, "ids")
+    return np.where(np.isin(wanted, ids), np.searchsorted(ids, wanted), -1)
+
+
+def _search(spaces: Spaces, queries: Step, k: int, block: int) -> Outputs:
+    ids = spaces.ids(block)
+    found: Outputs = {}
+    for space in SPACES:
+        points = spaces.points(space, ids)
+        at, squares = nearest_in(queries.read(0, space), _positions(ids, queries), points, k, spaces.manhattan(space))
+        found |= {f"{space}-ids": np.append(ids, -1)[at], f"{space}-squares": squares}
+    return found
+
+
+def _merge(spaces: Spaces, queries: Step, found: Step, k: int) -> Outputs:
+    """Each query's nearest in each space, and how far those lie in the spaces where they will be ranked."""
+    cells, nearest = spaces.cells, {}
+    for space in SPACES:
+        ids, squares = (np.hstack(found.collect(f"{space}-{name}", cells.n_blocks)) for name in ("ids", "squares"))
+        nearest[space] = np.take_along_axis(ids, np.argsort(squares, axis=1, kind="stable")[:, :k], axis=1)
+    outputs = {f"{space}-ids": ids for space, ids in nearest.items()}
+    for space in SPACES:
+        others = np.hstack([nearest[each] for each in MAPS]) if space == "input" else nearest["input"]
+        needed, position = np.unique(others.ravel(), return_inverse=True)
+        own = np.repeat(np.arange(len(others)), others.shape[1])
+        lengths = pair_distances(
+            queries.read(0, space), spaces.points(space, needed), own, position, spaces.manhattan(space)
+        )
+        outputs[f"{space}-squares"] = lengths.reshape(others.shape) ** 2
+    return outputs
+
+
+def _count(spaces: Spaces, queries: Step, nearest: Step, block: int) -> Outputs:
+    ids = spaces.ids(block)
+    own, limits = _positions(ids, queries), {space: nearest.read(0, f"{space}-squares") for space in SPACES}
+    return {
+        space: count_nearer(
+            queries.read(0, space), own, spaces.points(space, ids), limits[space], spaces.manhattan(space)
+        )
+        for space in SPACES
+    }
+
+
+def _score(spaces: Spaces, queries: Step, nearest: Step, counts: Step, n: int, k: int) -> Outputs:
+    def kept(space: str) -> Array:
+        """(queries, neighbours): 1 for a neighbour that is one in this space too, and less the lower it ranks."""
+        total = reduce(np.add, (counts.read_once(block, space) for block in range(spaces.cells.n_blocks)))
+        return 1 - 2 * np.maximum(ranks_from(total, k) - k, 0) / (2 * n - 3 * k - 1)
+
+    m, in_input, figures, outputs = len(queries.read(0, "ids")), kept("input"), {}, {}
+    i, j = np.random.default_rng(0).integers(m, size=(2, SHEPARD_PAIRS))
+    lengths = {
+        space: pair_distances(points := queries.read(0, space), points, i[i != j], j[i != j], spaces.manhattan(space))
+        for space in SPACES
+    }
+    for space, trusted in zip(MAPS, np.hsplit(in_input, 2), strict=True):
+        each = {"trustworthiness": trusted, "continuity": kept(space), "neighbor_preservation": trusted == 1}
+        figures[space] = {"shepard_correlation": _rank_correlation(lengths["input"], lengths[space])}
+        for name, values in each.items():
+            error = values.mean(axis=1).std() * np.sqrt((1 - m / n) / max(m - 1, 1))
+            figures[space] |= {name: float(values.mean()), f"{name}_error": float(error)}
+        outputs[f"{space}-error"] = 1 - (trusted == 1).mean(axis=1)
+    about = {"n_neighbors": k, "n_scored": n, "n_queries": m, "exact": m == n}
+    return outputs | {"shepard": np.column_stack([lengths["input"], lengths["embedding"]]), "figures": figures | about}
+
+
+def _rank_correlation(a: Array, b: Array) -> float:
+    """Spearman's, with ties at their mean rank."""
+    x, y = (np.searchsorted(order := np.sort(each), each) + np.searchsorted(order, each, "right") for each in (a, b))
+    return float(np.corrcoef(x, y)[0, 1]) if np.ptp(x) and np.ptp(y) else 0.0
