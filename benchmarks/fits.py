@@ -31,6 +31,9 @@ def repeat(bench):
 def patches(bench):
     bench.versus("sklearn_ltsa", roll(bench.scratch, 20_000), "--method", "ltsa")
     bench.versus("sklearn_modified_lle", roll(bench.scratch, 20_000), "--method", "modified-lle")
+
+
+def ltsa_fashion(bench):
     bench.versus("sklearn_ltsa", fashion(bench.scratch, 20_000), "--method", "ltsa")
 
 
@@ -43,4 +46,4 @@ def pca(bench):
     bench.versus("sklearn_incremental_pca", roll(bench.scratch, 10**6, 256), "--method", "pca")
 
 
-BENCHMARKS = [isomap, lle, quality, repeat, patches, laplacian, pca]
+BENCHMARKS = [isomap, lle, quality, repeat, patches, ltsa_fashion, laplacian, pca]

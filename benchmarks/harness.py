@@ -23,13 +23,17 @@ class Measured:
     peak_bytes: int  # Resident memory, summed over the process and its children.
     stdout: str
     facts: dict = field(default_factory=dict)
+    failure: str = ""
 
     def __str__(self):
         facts = "".join(f", {name} {value:.4f}" for name, value in self.facts.items())
-        return f"{self.seconds:.1f} s, {self.peak_bytes / 2**20:,.0f} MiB{facts}"
+        return (
+            f"{self.seconds:.1f} s, {self.peak_bytes / 2**20:,.0f} MiB{facts}"
+            + f", then fails: {self.failure}" * bool(self.failure)
+        )
 
 
-def measure(command, env=None):
+def measure(command, env=None, may_fail=False):
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen([str(part) for part in command], stdout=out, stderr=err, env=env)
@@ -42,6 +46,8 @@ def measure(command, env=None):
             time.sleep(0.02)
         seconds = time.perf_counter() - started
         out.seek(0), err.seek(0)
+        if process.returncode and may_fail:
+            return Measured(seconds, peak, "", failure=err.read().strip().splitlines()[-1][:90])
         if process.returncode:
             raise RuntimeError(f"{command} failed:\n{err.read()}")
         return Measured(seconds, peak, out.read())
@@ -65,7 +71,9 @@ class Bench:
 
     def peer(self, name, workload):
         script = Path(__file__).with_name("peers.py")
-        return self._scored(measure([sys.executable, script, name, workload.path, self.output]), workload)
+        return self._scored(
+            measure([sys.executable, script, name, workload.path, self.output], may_fail=True), workload
+        )
 
     def versus(self, peer, workload, *options, axes=slice(None)):
         """Print one row of a table. Both sides first run on a small input, so that neither pays for compiling."""
@@ -79,7 +87,7 @@ class Bench:
         )
 
     def _scored(self, measured, workload):
-        if workload.truth:
+        if workload.truth and not measured.failure:
             measured.facts["R²"] = r_squared(np.load(self.output), np.load(workload.truth)[:, self.axes])
         return measured
 

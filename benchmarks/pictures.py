@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
+from PIL import Image
 
 import mfpipe
 from benchmarks.workloads import fashion_mnist
@@ -22,6 +23,10 @@ def pictures(bench):
     kept = (np.abs(truth - [55, 10.5]) > [12, 4]).any(axis=1)
     panels = {method: mfpipe.embed(rows[kept], method=method).embedding[:] for method in get_args(MethodName)}
     (IMAGES / "methods.png").write_bytes(render(scatter_panels(panels, truth[kept, 0], 3), "png", 90))
+    for path in IMAGES.glob("*.png"):  # Small enough for the repository.
+        with Image.open(path) as image:
+            image.thumbnail((1000, 1000))
+            image.convert("RGB").quantize(128).save(path, optimize=True)
 
 
 BENCHMARKS = [pictures]

@@ -74,7 +74,10 @@ def kills(bench, n_kills=100):
                     killed += 1
         finished += 1
         whole = run.returncode == 0 and json.loads(bench.cli("verify").stdout)["ok"]
-        same += whole and np.array_equal(np.load(bench.output), expected[method])
+        gap = np.abs(np.load(bench.output) - expected[method]).max() if whole else np.inf
+        same += gap == 0
+        if gap:
+            report(f"job {finished}, {method}", f"exit {run.returncode}", f"differs by {gap:.1e}")
     report(f"{killed} kills", f"{finished} jobs", f"{same} gave the undisturbed bits and a store that verifies")
 
 

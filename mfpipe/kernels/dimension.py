@@ -21,8 +21,7 @@ def steadiest(estimates: list[float]) -> int:
     """Which of the estimates, from fine scales to coarse, to believe.
 
     Noise inflates the fine scales, and folds and edges distort the coarse ones. So take the finest that the next one
-    agrees with, or failing that the lowest.
+    agrees with and that is not far above the lowest, or failing that the lowest.
     """
-    agreed = [at for at in range(len(estimates) - 1) if abs(estimates[at + 1] / estimates[at] - 1) < 0.08]
-    lowest = int(np.argmin(estimates))
-    return agreed[0] if agreed and estimates[agreed[0]] < 1.35 * estimates[lowest] else lowest
+    agreed = (at for at in range(len(estimates) - 1) if abs(estimates[at + 1] / estimates[at] - 1) < 0.08)
+    return next((at for at in agreed if estimates[at] < 1.35 * min(estimates)), int(np.argmin(estimates)))

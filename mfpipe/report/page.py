@@ -111,7 +111,5 @@ def _explorer(sample: Sample, labels: Labels | None, to_scale: bool) -> str:
         "modeBarButtons": [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
     }
     return str(
-        go.Figure(traces, layout).to_html(
-            full_html=False, config=config, div_id="explorer", default_height="min(480px, 90vw)"
-        )
+        go.Figure(traces, layout).to_html(full_html=False, config=config, div_id="explorer", default_height="100%")
     )

@@ -110,7 +110,7 @@ def draw_embedding(sheet: Sheet, labels: Labels | None, to_scale: bool) -> Figur
 
 
 def _dot_size(n: int) -> float:
-    return float(np.clip(45_000 / n, 0.7, 22))
+    return float(np.clip(60_000 / n, 1.6, 22))
 
 
 def _scale_of(labels: Labels) -> ScalarMappable:

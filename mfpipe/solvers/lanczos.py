@@ -70,7 +70,7 @@ def largest_eigenpairs(problem: Eigenproblem, count: int, state: Step | None = N
         basis[:, :used], images[:, :used] = state.read_once(first, "basis").T, state.read_once(first, "images").T
     for step in range(first + 1, accuracy.most_steps + 1):
         new = slice(used, used := used + width)
-        basis[:, new] = _orthonormal(block, basis[:, : new.start], null)
+        basis[:, new] = _orthonormal(np.asfortranarray(block), basis[:, : new.start], null)
         images[:, new] = problem.operator(basis[:, new])
         projected[:used, new] = basis[:, :used].T @ images[:, new]
         values, rotation = np.linalg.eigh(projected[:used, :used], "U")

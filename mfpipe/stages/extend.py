@@ -11,7 +11,7 @@ from mfpipe.stages.patches import GATHERED_BYTES
 from mfpipe.stages.search import search_bytes
 from mfpipe.store import Checkpoint, Outputs, Step
 
-COLLAPSED = 0.03
+COLLAPSED = 0.15  # The span of the middle half of the rows, over their standard deviation. A bell curve has 1.35.
 
 
 def placing_bytes(size: Size, n_rows: float) -> float:
@@ -49,7 +49,7 @@ def collapse_findings(layout: Step) -> Facts:
     if not (axes := layout.read(0, "collapsed")):
         return {}
     text = (
-        f"Axis {axes[0] + 1} has collapsed: nearly all rows lie at one point along it. "
+        f"Axis {axes[0] + 1} has collapsed: most rows lie at nearly one point along it. "
         "Try more --n-neighbors, fewer --n-components, or --method isomap."
     )
     return {"findings": {"collapsed_axis": text}}
@@ -66,18 +66,29 @@ def laid_out(layout: Step, coordinates: Array, piece: Array) -> Array:
 
 
 def _outline(model: Model, block: int) -> Outputs:
-    """For each piece in a block and each axis: the extremes, and the sums of powers 3, 0, 2 and 4."""
+    """For each piece in a block and each axis: the extremes, and the sum of cubes. And a few rows of the largest."""
     coordinates, numbers = model["fit"].step("rows").read(block, "coordinates"), model.cells.first_members(block)
-    pieces, outlines = [], [np.empty((0, 6, coordinates.shape[1]))]
+    pieces, outlines = [], [np.empty((0, 3, coordinates.shape[1]))]
     for piece, members in groups(model.graph.piece(block)):
         if piece >= 0:
             axes = np.ascontiguousarray(coordinates[members].T)
             # Earlier input rows weigh a hair more, to settle the sign of an axis that is exactly symmetric.
             cubes = (axes * axes * axes) @ (1 + 1e-2 / (1 + numbers[members]))
-            even = np.full(len(axes), len(members)), (squares := axes * axes).sum(axis=1), (squares**2).sum(axis=1)
             pieces.append(piece)
-            outlines.append(np.array([[axes.min(axis=1), axes.max(axis=1), cubes, *even]]))
-    return {"pieces": np.array(pieces, np.int64), "outlines": np.concatenate(outlines)}
+            outlines.append(np.array([[axes.min(axis=1), axes.max(axis=1), cubes]]))
+    largest = coordinates[model.graph.piece(block) == 0]
+    return {
+        "pieces": np.array(pieces, np.int64),
+        "outlines": np.concatenate(outlines),
+        "few": largest[:: model.cells.n_rows // 10_000 + 1],
+        "squares": [len(largest), *np.sum(largest**2, axis=0).tolist()],
+    }
+
+
+def _collapsed(outlines: Step, n_blocks: int) -> list[int]:
+    count, *squares = np.sum(outlines.collect("squares", n_blocks), axis=0)
+    low, high = np.quantile(np.concatenate(outlines.collect("few", n_blocks)), [0.25, 0.75], axis=0)
+    return np.flatnonzero(high - low <= COLLAPSED * np.sqrt(np.divide(squares, count))).tolist()
 
 
 def _layout(step: Step, n_blocks: int, n_pieces: int, unit: float) -> Outputs:
@@ -85,17 +96,15 @@ def _layout(step: Step, n_blocks: int, n_pieces: int, unit: float) -> Outputs:
     pieces, outlines = (np.concatenate(step.collect(name, n_blocks)) for name in ("pieces", "outlines"))
     low, high, cubes = (np.full((n_pieces, outlines.shape[2]), start) for start in (np.inf, -np.inf, 0.0))
     for total, combine, part in zip(
-        (low, high, cubes), (np.minimum, np.maximum, np.add), outlines.swapaxes(0, 1)[:3], strict=True
+        (low, high, cubes), (np.minimum, np.maximum, np.add), outlines.swapaxes(0, 1), strict=True
     ):
         combine.at(total, pieces, part)
-    count, squares, fourths = outlines[pieces == 0, 3:].sum(axis=0)
-    spread_over = squares**2 / np.maximum(fourths, 1e-300) / count  # The share of the rows that carry each axis.
     signs = np.where(cubes < 0, -1.0, 1.0)
     corners = np.where(cubes < 0, -high, low)[:, :2]
     shifts = np.zeros_like(signs)
     shifts[:, :2] = _shelve((high - low)[:, :2]) - corners + corners[0]
     return {
-        "collapsed": np.flatnonzero(spread_over < COLLAPSED).tolist(),
+        "collapsed": _collapsed(step, n_blocks),
         "matrices": signs[:, None] * np.eye(signs.shape[1]) * unit,
         "shifts": shifts * unit,
         "lows": (corners + shifts[:, :2]) * unit,

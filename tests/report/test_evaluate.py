@@ -108,12 +108,6 @@ def test_the_dimension_feeds_a_fit_that_reuses_its_search():
     assert mfpipe.embed(helix(2000), method="pca", n_components="auto").embedding.shape == (2000, 1)
 
 
-def collapsing():
-    """A few rows that rebuild each other draw a whole axis of textbook LLE to themselves."""
-    rows = np.random.default_rng(0).normal(size=(2000, 40))
-    return np.vstack([rows, rows[0] + 0.02 * np.random.default_rng(1).normal(size=(8, 40))])
-
-
 @pytest.mark.parametrize(
     ("rows", "options", "expected"),
     [
@@ -122,7 +116,7 @@ def collapsing():
         (swiss_roll(3000)[1] @ np.eye(2, 5), {}, []),
         (sphere(3000, 2), {}, ["cannot_be_flattened"]),
         (swiss_roll(2000)[0], {"n_neighbors": 60}, ["short_circuits"]),
-        (collapsing(), {"method": "lle", "reg": 1e-3}, ["collapsed_axis"]),
+        (load_digits().data, {"method": "lle", "n_neighbors": 5}, ["collapsed_axis"]),
         (swiss_roll(4000)[0], {"method": "laplacian"}, ["repeated_axis"]),
         (swiss_roll(4000)[0], {"method": "pca"}, ["no_better_than_pca"]),
         (CLOUD, {}, ["too_few_components"]),
