@@ -93,13 +93,12 @@ def leading_directions(grams: Array, count: int) -> tuple[Array, Array]:
 @vectorised
 def _iterate_subspaces(grams: Array, bases: Array, found: Array) -> None:
     count, k = bases.shape[1:]
-    image = np.empty((count, k))
+    basis, image = np.empty((count, k)), np.empty((count, k))
     for patch in range(len(grams)):
-        gram, basis = grams[patch], bases[patch]
         trace = 0.0
         for a in range(k):
-            trace += gram[a, a]
-            for axis in range(count):
+            trace += grams[patch, a, a]
+            for axis in range(count):  # Any start will do that is not special.
                 basis[axis, a] = np.float64((a + 1) ** (axis + 2) % 7) - 3 + 0.1 * a
         for attempt in range(16):
             kept, moved, least = 0.0, 0.0, np.inf
@@ -107,33 +106,33 @@ def _iterate_subspaces(grams: Array, bases: Array, found: Array) -> None:
                 for a in range(k):
                     total = 0.0
                     for b in range(k):
-                        total += gram[a, b] * basis[axis, b]
+                        total += grams[patch, a, b] * basis[axis, b]
                     image[axis, a] = total
                     kept += total * basis[axis, a]
-            for axis in range(count):
-                for earlier in range(axis):
-                    overlap = 0.0
-                    for a in range(k):
-                        overlap += image[axis, a] * basis[earlier, a]
-                    for a in range(k):
-                        image[axis, a] -= overlap * basis[earlier, a]
-                length = 0.0
-                for a in range(k):
-                    length += image[axis, a] ** 2
-                length = np.sqrt(length)
+                length = np.sqrt(_remove_along(image, axis, image, axis))
                 least = min(least, length)
                 for a in range(k):
-                    basis[axis, a], image[axis, a] = image[axis, a] / length, basis[axis, a]
-            for axis in range(count):  # How far the old basis, now in `image`, lies outside the new one.
-                for other in range(count):
-                    overlap = 0.0
-                    for a in range(k):
-                        overlap += image[axis, a] * basis[other, a]
-                    for a in range(k):
-                        image[axis, a] -= overlap * basis[other, a]
+                    image[axis, a] /= length
+            for axis in range(count):
+                moved += _remove_along(basis, axis, image, count)
                 for a in range(k):
-                    moved += image[axis, a] ** 2
+                    bases[patch, axis, a] = basis[axis, a] = image[axis, a]
             # If all that is left out is less than the least that is kept, these are the leading directions.
             if attempt and moved < 1e-16 and max(trace - kept, 1e-6 * trace) < least:
                 found[patch] = True
                 break
+
+
+@vectorised
+def _remove_along(vectors: Array, which: int, units: Array, count: int) -> float:
+    """Make one of the vectors orthogonal to the first `count` unit vectors. Returns its squared length."""
+    for unit in range(count):
+        overlap = 0.0
+        for a in range(vectors.shape[1]):
+            overlap += vectors[which, a] * units[unit, a]
+        for a in range(vectors.shape[1]):
+            vectors[which, a] -= overlap * units[unit, a]
+    square = 0.0
+    for a in range(vectors.shape[1]):
+        square += vectors[which, a] ** 2
+    return square

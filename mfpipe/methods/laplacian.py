@@ -10,8 +10,9 @@ from mfpipe.execution.shuffle import Mail
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.stages.affinity import Heat, affinity_cost, laplacian_rows, one_step, with_values
+from mfpipe.stages.edges import both_ways, incoming_edges, reverse_edges
 from mfpipe.stages.eigensolve import eigensolve_of, matrix_facts
-from mfpipe.stages.graph import Graph, both_ways, incoming_edges, reverse_edges
+from mfpipe.stages.graph import Graph
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.stages.partition import Cells
 from mfpipe.store import Checkpoint, Outputs

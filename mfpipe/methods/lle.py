@@ -11,8 +11,9 @@ from mfpipe.kernels.nearest import Points
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.stages.classes import open_classes
+from mfpipe.stages.edges import both_ways
 from mfpipe.stages.eigensolve import eigensolve_of, matrix_facts
-from mfpipe.stages.graph import Graph, both_ways
+from mfpipe.stages.graph import Graph
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.patches import barycentric, patches_cost, sample_patches

@@ -13,7 +13,7 @@ from pydantic import ByteSize
 from mfpipe.errors import InputError
 from mfpipe.execution import Stage
 from mfpipe.execution.cost import MIB, Size
-from mfpipe.stages.ingest import rows_per_block
+from mfpipe.stages.ingest import input_block_rows, rows_per_block
 from mfpipe.store import Checkpoint, Store
 
 UNEVEN = 1.3  # The largest block of cells, over the average one.
@@ -31,7 +31,7 @@ def size_of(shape: dict[str, Any], options: dict[str, Any], checkpoints: dict[st
     size = Size(
         n_rows=n_rows,
         n_columns=shape["n_columns"],
-        input_block=min(n_rows, options["block_rows"] or rows_per_block(n_rows, shape["row_width"])),
+        input_block=min(n_rows, input_block_rows(n_rows, shape["n_columns"], shape["row_width"], options)),
         input_bytes=word * shape["row_width"],
         n=n,
         block=block,

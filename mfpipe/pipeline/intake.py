@@ -50,7 +50,7 @@ def take_in(runner: Runner, opened: Source, settings: Reading, later: Sequence[S
     table = runner.context["table"] = tables[0] if len(tables) == 1 else Concatenation(opened.name, tables)
 
     def look(job: Job) -> None:
-        runner.options["survey"] = survey(job, table, settings.block_rows, runner.options["metric"], settings.invalid)
+        runner.options["survey"] = survey(job, table, runner.options)
         opened.confirm()
 
     runner.run(ingest, before=look, later=later)

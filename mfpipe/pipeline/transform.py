@@ -76,6 +76,7 @@ def apply(runner: Runner, fitted: Fitted, opened: Source, stage: Stage) -> None:
     model = dataclasses.replace(fitted, store=Store.at(fitted.store.url)).model  # Read afresh, as on a retry.
     runner.context = {name: model[name] for name in ("partition", "extend")} | {"model": model}
     runner.options |= fitted.pointer["settings"] | {"n_components": fitted.summary["n_components"]}
+    runner.options["fitted_dense"] = not model["prepare"]["sparse"]
     if stage is inverse:
         runner.options["metric"] = "euclidean"  # Any finite coordinates are valid.
     take_in(runner, opened, opened.reading, [stage])

@@ -23,7 +23,8 @@ class DirectSolver:
     def __init__(self, matrix: Sparse, pivot: bool) -> None:
         """A positive definite matrix needs no pivoting."""
         try:
-            options = {"SymmetricMode": True}
+            # Narrower panels than SuperLU's own suit a graph's small supernodes. Wider ones would overrun its buffers.
+            options = {"SymmetricMode": True, "PanelSize": 6, "Relax": 1}
             self._factor = scipy.sparse.linalg.splu(
                 matrix.T, "MMD_AT_PLUS_A", diag_pivot_thresh=1e-3 * pivot, options=options
             )

@@ -14,7 +14,8 @@ from mfpipe.execution.shuffle import Mail
 from mfpipe.kernels.paths import merge_edges
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.components import Components, find_components
-from mfpipe.stages.graph import LARGE_PIECE, Graph, incoming_edges, reverse_edges, with_edges
+from mfpipe.stages.edges import incoming_edges, reverse_edges, with_edges
+from mfpipe.stages.graph import LARGE_PIECE, Graph
 from mfpipe.store import Outputs, Step
 
 

@@ -9,7 +9,8 @@ from mfpipe.kernels.mds import landmark_mds, triangulate
 from mfpipe.kernels.paths import relax
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.geodesics import Geodesics
-from mfpipe.stages.graph import Graph, both_ways
+from mfpipe.stages.edges import both_ways
+from mfpipe.stages.graph import Graph
 from mfpipe.stages.model import Model
 from mfpipe.store import Checkpoint, Outputs, Step, cache
 

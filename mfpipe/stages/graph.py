@@ -24,12 +24,11 @@ from mfpipe.arrays import (
 )
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
-from mfpipe.execution.shuffle import Columns, Mail, shuffle
 from mfpipe.kernels.distances import all_distances
 from mfpipe.kernels.nearest import Points
-from mfpipe.kernels.paths import merge_edges
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.components import Components, find_components
+from mfpipe.stages.edges import both_ways
 from mfpipe.stages.neighbors import neighbor_lists
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.search import Effort, Search, search_bytes
@@ -173,57 +172,6 @@ def _undirected_cost(size: Size) -> Cost:
 @stage(version=1, cost=_undirected_cost)
 def undirected(job: Job, partition: Checkpoint, graph: Checkpoint) -> Facts:
     return {"size": {"counted_edges": both_ways(job, "rows", Graph(graph, Cells(partition)).lists).n_entries}}
-
-
-def both_ways(job: Job, name: str, lists: BlockedMatrix, keep: bool = True) -> BlockedMatrix:
-    """Every edge in both directions."""
-    step = job.map(name, lists.n_blocks, _both_ways, lists, reverse_edges(job, f"{name}-reverse", lists), keep=keep)
-    return BlockedMatrix(step, "lists", lists.starts)
-
-
-def reverse_edges(job: Job, name: str, lists: BlockedMatrix) -> Mail:
-    """Send each edge that leaves its block to the block of its target."""
-    return shuffle(job, name, lists.n_blocks, lists.n_blocks, _Leaving(lists))
-
-
-@dataclass(frozen=True)
-class _Leaving:
-    lists: BlockedMatrix
-
-    def __call__(self, block: int) -> tuple[Array, Columns]:
-        edges, (start, stop) = self.lists.block(block), self.lists.starts[block : block + 2]
-        leaving = (edges.indices < start) | (edges.indices >= stop)
-        columns = {
-            "source": start + entry_rows(edges)[leaving],
-            "end": edges.indices[leaving],
-            "length": edges.data[leaving],
-        }
-        return np.searchsorted(self.lists.starts, columns["end"], side="right") - 1, columns
-
-
-def incoming_edges(lists: BlockedMatrix, mail: Mail, block: int) -> tuple[Array, Array, Array]:
-    """For every edge that ends in a block: the row of the block where it ends, its source's id, and its length."""
-    edges, (start, stop), sent = lists.block(block), lists.starts[block : block + 2], mail.receive(block)
-    inside = (edges.indices >= start) & (edges.indices < stop)
-    return (
-        np.concatenate([edges.indices[inside], sent["end"]]) - start,
-        np.concatenate([start + entry_rows(edges)[inside], sent["source"]]),
-        np.concatenate([edges.data[inside], sent["length"]]),
-    )
-
-
-def with_edges(edges: Sparse, rows: Array, columns: Array, lengths: Array) -> Sparse:
-    return merge_edges(
-        edges.shape[0],
-        edges.shape[1],
-        np.concatenate([rows, entry_rows(edges)]),
-        np.concatenate([columns, edges.indices]),
-        np.concatenate([lengths, edges.data]),
-    )
-
-
-def _both_ways(lists: BlockedMatrix, mail: Mail, block: int) -> Outputs:
-    return {"lists": with_edges(lists.block(block), *incoming_edges(lists, mail, block))}
 
 
 def _require_distinct(cells: Cells, k: int) -> None:

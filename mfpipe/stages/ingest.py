@@ -25,6 +25,12 @@ def rows_per_block(n_rows: int, values_per_row: float) -> int:
     return int(max(64, min(2**16, BLOCK_VALUES // max(values_per_row, 1), max(2048, math.ceil(n_rows / 8)))))
 
 
+def input_block_rows(n_rows: int, n_columns: int, width: float, options: dict[str, Any]) -> int:
+    """Sparse rows that are to be made dense, a block at a time, need blocks of the dense size."""
+    made_dense = (options["metric"] == "correlation" or options.get("fitted_dense")) and not options.get("pca")
+    return int(options["block_rows"] or rows_per_block(n_rows, n_columns if made_dense else width))
+
+
 def row_width(table: Table) -> float:
     """A row's size in 4-byte words, if stored in float32."""
     return table.n_columns if table.values_per_row is None else 2 * table.values_per_row
@@ -63,11 +69,12 @@ class Input:
         return np.sort(np.random.default_rng([*seed, block]).choice(after - before, share, replace=False))
 
 
-def survey(job: Job, table: Table, block_rows: int | None, metric: str, invalid: str) -> dict[str, Any]:
+def survey(job: Job, table: Table, options: dict[str, Any]) -> dict[str, Any]:
     """Check and hash the whole input, and write nothing. What comes back is the first key of all."""
     if not table.n_rows:
         raise InputError(f"{table.name} has no rows. Check that it was written in full.")
-    block_rows = block_rows or rows_per_block(table.n_rows, row_width(table))
+    metric, invalid = options["metric"], options["invalid"]
+    block_rows = input_block_rows(table.n_rows, table.n_columns, row_width(table), options)
     blocks = job.ask("check", math.ceil(table.n_rows / block_rows), _survey_block, table, block_rows, metric)
     n_invalid = sum(block["n_invalid"] for block in blocks)
     faults = [block.pop("fault") for block in blocks]

@@ -1,7 +1,8 @@
 """From coordinates back to the input space: the mixture of fitted rows that has those coordinates."""
 
+from typing import Any
+
 import numpy as np
-from scipy.spatial import KDTree
 
 from mfpipe.arrays import Array, dense, from_counts, groups, tiles
 from mfpipe.execution import MIB, Cost, Facts, Job, Size, stage
@@ -56,8 +57,10 @@ def _nearest(model: Model, corners: Array, queries: Array, k: int) -> Array:
     return ids
 
 
-def _tree(model: Model, block: int) -> tuple[Array, KDTree]:
-    def build() -> tuple[Array, KDTree]:
+def _tree(model: Model, block: int) -> tuple[Array, Any]:
+    from scipy.spatial import KDTree
+
+    def build() -> tuple[Array, Any]:
         ids, coordinates = _fitted(model, block)
         return ids, KDTree(coordinates, balanced_tree=False)
 

@@ -9,7 +9,7 @@ from mfpipe.arrays import Array, entry_rows, from_counts, keep_entries, leading_
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
 from mfpipe.solvers.blocked import BlockedMatrix
-from mfpipe.stages.graph import both_ways
+from mfpipe.stages.edges import both_ways
 from mfpipe.stages.neighbors import neighbor_lists
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.radius import MOST_NEIGHBORS, too_wide

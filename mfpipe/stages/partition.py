@@ -112,7 +112,7 @@ class Cells:
 
 
 def partition_cost(size: Size) -> Cost:
-    moving = 3.5 * max(size.block * (size.row_bytes + 16), size.input_block * size.input_bytes)
+    moving = 3.5 * max(size.block * (size.row_bytes + 16), size.input_block * max(size.input_bytes, size.row_bytes))
     sketching = 6 * min(size.n, SKETCH_SAMPLE) * size.row_bytes + 32 * min(256 * size.n_columns, 2**25)
     cutting = 3 * SAMPLE_PER_CELL * size.n / cell_size(size.n, int(size.block)) * min(size.row_bytes, 1024) / 4
     stored = size.n * (size.row_bytes + 12)

@@ -21,16 +21,14 @@ PAIRS = [
 ]
 every_estimator = pytest.mark.parametrize("estimator", [ours for ours, _ in PAIRS])
 
-EXCUSED = {}
-
 
 @every_estimator
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_own_checks_pass(estimator):
     checks = [each for each in check_estimator(estimator(), on_fail=None, on_skip=None) if each["status"] != "skipped"]
     failed = {each["check_name"]: each["exception"] for each in checks if each["status"] == "failed"}
-    assert {name: error for name, error in failed.items() if name not in EXCUSED} == {}
-    assert len(failed) <= 0.05 * len(checks)
+    assert failed == {}
+    assert len(checks) > 40
 
 
 @pytest.mark.parametrize(("ours", "theirs"), PAIRS)

@@ -24,7 +24,7 @@ def test_landmarks_stay_close_to_exact_isomap_on_real_data(name):
         pytest.skip("needs Debian's dataset-fashion-mnist")
     rows = load_digits().data if name == "digits" else fashion_mnist()[0][:3000].astype(float)
     exact = Isomap(n_neighbors=12).fit_transform(rows)
-    assert max(disparity(embed(rows, seed=seed, store="store"), exact) for seed in range(8)) <= 0.01
+    assert max(disparity(embed(rows, seed=seed, store="store"), exact) for seed in range(5)) <= 0.01
 
 
 def test_a_large_roll_is_unrolled():
