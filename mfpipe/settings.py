@@ -151,6 +151,8 @@ class Settings(Searching):
 
     def model_post_init(self, context: Any) -> None:
         super().model_post_init(context)
+        if self.fit_rows and self.metric == "precomputed":
+            raise InputError("--fit-rows cannot sample a precomputed graph. Leave one of them out.")
         most, wanted = self.n_landmarks, self.n_components
         if (
             self.method in ("isomap", "classical-mds")

@@ -11,7 +11,7 @@ from cyclopts import Parameter
 from pydantic.fields import FieldInfo
 
 from mfpipe.errors import InputError
-from mfpipe.settings import DEFAULT_STORE, Options, read_config
+from mfpipe.settings import DEFAULT_STORE, Choosing, Options, Serving, read_config
 
 Model = TypeVar("Model", bound=Options)
 
@@ -55,7 +55,7 @@ def takes(model: type[Options], *extras: str) -> Callable[[Callable[[Request[Any
         def invoke(source: str | None = None, /, **given: Any) -> None:
             config = given.pop("config", None)
             given = {name: value for name, value in (given | {"source": source}).items() if value is not None}
-            values = (_from_file(config) if config else {}) | given
+            values = (_of_use(_from_file(config), model, common) if config else {}) | given
             for name in (extra[:-1] for extra in extras if extra.endswith("!") and not values.get(extra[:-1])):
                 raise InputError(f"Give {'an INPUT' if name == 'source' else 'a file to write with -o'}. See --help.")
             request = {name: values.pop(name) for name in common if name in values}
@@ -82,6 +82,16 @@ def _option(field: FieldInfo) -> Any:
     shown = ",".join(map(str, field.default)) if isinstance(field.default, list) else field.default
     default = "" if shown is None else f" Default: {shown}."
     return Annotated[str | None, Parameter(help=f"{field.description}{choices}{default}")]
+
+
+def _of_use(values: dict[str, Any], model: type[Options], common: list[str]) -> dict[str, Any]:
+    """Every command accepts the file that describes a fit, and takes from it what applies."""
+    known = {*Serving.model_fields, *COMMON}
+    wanted = {*model.model_fields, *common}
+    if issubclass(model, Choosing) and values.keys() & (Serving.model_fields.keys() - model.model_fields.keys()):
+        # The fit's input and output are not this command's, and what it needs of the fit is in the store.
+        values, wanted = {"name": values.get("method")} | values, {"store", "json", *Choosing.model_fields}
+    return {name: value for name, value in values.items() if name in wanted or name not in known}
 
 
 def _from_file(config: Path) -> dict[str, Any]:

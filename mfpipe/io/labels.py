@@ -12,7 +12,7 @@ from mfpipe.errors import InputError
 from mfpipe.io.columns import to_number
 from mfpipe.io.files import File
 from mfpipe.io.npy import read_header
-from mfpipe.io.sources import open_source
+from mfpipe.io.sources import Source
 from mfpipe.io.table import Stream, as_ids
 from mfpipe.settings import Reading
 
@@ -31,12 +31,12 @@ class Labels:
         return [[*self.names, ""][value] if self.names else f"{value:.6g}" for value in self.values[rows]]
 
 
-def load_labels(source: Any, spec: Any, reading: Reading, n_rows: int) -> Labels:
+def load_labels(source: Any, spec: Any, reading: Reading, n_rows: int, files: list[File] | None = None) -> Labels:
     """`spec` is a column or key of the source, a file, or in Python the labels themselves."""
     if isinstance(spec, str | os.PathLike):
         if source is None and not os.path.exists(spec):
             raise InputError(f"There is no file {spec}, and the input was not a file. Pass the labels themselves.")
-        batches = read_labels(source, os.fspath(spec), reading)
+        batches = read_labels(source, os.fspath(spec), reading, files)
     else:
         batches = iter([as_ids(np.asarray(spec).ravel())])
     # Each batch keeps its own distinct labels, as numbers where they all are, so that measurements take no more room.
@@ -77,7 +77,7 @@ def _classes(coded: list[tuple[Array, Array]]) -> Labels:
     return Labels(ranks[values], [name for name in names[order].tolist() if name])
 
 
-def read_labels(source: Any, spec: str, reading: Reading) -> Iterator[Array]:
+def read_labels(source: Any, spec: str, reading: Reading, files: list[File] | None = None) -> Iterator[Array]:
     """Batches of int64 or text, from the input's column or key `spec`, or from the one-column file of that name.
 
     Numbers that are not stored as integers come as text, and a missing label as "". The caller checks the count.
@@ -86,7 +86,12 @@ def read_labels(source: Any, spec: str, reading: Reading) -> Iterator[Array]:
     if file.suffixes[-1:] in (["npy"], ["csv"], ["tsv"], ["txt"]) and ("://" in spec or os.path.exists(file.url)):
         yield from _from_npy(file) if file.suffixes[-1] == "npy" else _from_text(file)
         return
-    for shard in open_source(source, reading.model_copy(update={"id_column": spec})).shards:
+    try:
+        shards = Source(source, reading.model_copy(update={"id_column": spec}), files).shards
+    except InputError as error:
+        reason = str(error).replace("--id-column", "--labels")
+        raise InputError(f"--labels {spec!r} is no file, and cannot be read from the input. {reason}") from None
+    for shard in shards:
         table: Any = getattr(shard, "table", shard)
         if isinstance(table, Stream):
             yield from (batch.ids for batch in table.batches() if batch.ids is not None)

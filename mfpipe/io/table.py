@@ -115,7 +115,7 @@ def flat_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple
     if len(shape) < 2 or not math.prod(shape[1:]):
         raise InputError(
             f"{name} has shape {tuple(shape)}, but rows by columns are needed. "
-            "If it is one column, reshape it with x.reshape(-1, 1)."
+            "Use x.reshape(-1, 1) if it is one column, or x.reshape(1, -1) if it is one row."
         )
     return int(shape[0]), int(math.prod(shape[1:]))
 

@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from mfpipe.arrays import Array, Sparse
+from mfpipe.io.columns import distinct_names
 
 OUR_MARK = {"written_by": "mfpipe"}
 
@@ -99,7 +100,7 @@ def _write_zarr(path: Path, sheet: Sheet) -> None:
 def _tables(sheet: Sheet, text: Callable[[str], str] = str) -> Iterator[Any]:
     import pyarrow as pa
 
-    names = [sheet.id_column or "id"] * bool(sheet.ids) + [*sheet.columns, *sheet.extras]
+    names = distinct_names([sheet.id_column or "id"] * bool(sheet.ids) + [*sheet.columns, *sheet.extras])
     for block in range(sheet.n_blocks):
         columns: list[Any] = [*sheet.values(block).T, *(extra(block) for extra in sheet.extras.values())]
         if sheet.ids:

@@ -12,8 +12,12 @@ def maximum_likelihood(distances: Array) -> float:
 
 
 def two_nn(distances: Array) -> float:
-    """Facco, d'Errico, Rodriguez and Laio (2017), with the largest tenth of the ratios censored."""
-    logs = np.log(distances[:, 1] / distances[:, 0])
+    """Facco, d'Errico, Rodriguez and Laio (2017), with the largest tenth of the ratios censored.
+
+    On a grid the two nearest tie, so the next one out stands in for the second.
+    """
+    second = np.maximum((distances > distances[:, :1]).argmax(axis=1), 1)
+    logs = np.log(distances[np.arange(len(distances)), second] / distances[:, 0])
     return float(0.9 / max(np.minimum(logs, np.quantile(logs, 0.9)).mean(), 1e-3))
 
 

@@ -14,6 +14,9 @@ from mfpipe.stages.graph import Graph
 from mfpipe.stages.partition import Cells
 from mfpipe.store import Checkpoint
 
+# Against all else that is not affine. On a curve, one second derivative a patch would leave zigzags free.
+STIFFNESS = 1e-2
+
 
 @stage(version=1, cost=alignment_cost, name="weights")
 def hessians(job: Job, partition: Checkpoint, graph: Checkpoint, *, n_components: int) -> Facts:
@@ -26,8 +29,8 @@ def _curvature(grams: Array, d: int) -> Array:
     """The projection onto the quadratic functions of the patch, less their constant and linear parts."""
     tangent, (a, b) = tangent_coordinates(grams, d), np.triu_indices(d)
     design = np.concatenate([np.ones((*tangent.shape[:2], 1)), tangent, tangent[..., a] * tangent[..., b]], axis=2)
-    quadratic = np.linalg.qr(design)[0][..., d + 1 :]
-    return np.asarray(quadratic @ quadratic.mT)
+    affine, quadratic = np.split(np.linalg.qr(design)[0], [d + 1], axis=2)
+    return np.asarray(quadratic @ quadratic.mT + (d == 1) * STIFFNESS * (np.eye(design.shape[1]) - affine @ affine.mT))
 
 
 METHOD = Method((*ON_GRAPH, hessians, eigensolve_of("alignment")), place, needs_rows=True)

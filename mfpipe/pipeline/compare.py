@@ -16,6 +16,7 @@ from mfpipe.pipeline.evaluate import Evaluation, judge
 from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.recipes import fitting_stages, refuse_unused
 from mfpipe.pipeline.runner import Runner, running
+from mfpipe.settings import Settings
 from mfpipe.stages.dimension import dimension
 from mfpipe.stages.extend import extend
 from mfpipe.stages.neighbors import fewer_neighbors, neighbors
@@ -44,7 +45,8 @@ def compare(source: Any, store: Store, settings: Any, monitor: Monitor) -> dict[
     search = [prepare, partition, neighbors, *[dimension] * (settings.n_components == "auto")]
     recipes = {method: _recipe(method) for method in settings.method}
     refuse_unused(settings, [*search, *itertools.chain(*recipes.values())], "any of these methods")
-    first = settings.model_copy(update={"n_neighbors": max(settings.n_neighbors), "seed": settings.seed[0]})
+    single = {"method": settings.method[0], "n_neighbors": max(settings.n_neighbors), "seed": settings.seed[0]}
+    first = Settings.parse(settings.model_dump() | single)
     opened = open_source(source, first)
 
     def work() -> dict[str, Any]:

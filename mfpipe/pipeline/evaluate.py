@@ -19,6 +19,7 @@ from mfpipe.settings import Reading, Resources, Searching
 from mfpipe.stages.dimension import dimension
 from mfpipe.stages.geometry import geometry
 from mfpipe.stages.graph import undirected
+from mfpipe.stages.labels import stored_labels
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.scores import baseline, scores
 from mfpipe.store import Checkpoint, Store
@@ -45,12 +46,11 @@ def evaluate(fitted: Fitted, labels: Labels | None, resources: Resources, monito
 
 
 def labels_of(fitted: Fitted, given: Any) -> Labels | None:
-    """Those given, or else those that the fit was told of."""
-    settings = fitted.pointer["settings"]
-    if (spec := settings["labels"] if given is None else given) is None:
-        return None
-    reading = Reading.parse({name: settings[name] for name in ("key", "columns")})
-    return load_labels(fitted.pointer["source"]["address"], spec, reading, fitted.summary["n_rows"])
+    """Those given, or else those that the fit kept."""
+    if given is None:
+        return stored_labels(fitted.model["labels"]) if "labels" in fitted.model.checkpoints else None
+    reading = Reading.parse({name: fitted.pointer["settings"][name] for name in ("key", "columns")})
+    return load_labels(fitted.pointer["source"]["address"], given, reading, fitted.summary["n_rows"])
 
 
 def judge(runner: Runner, k: int, labels: Labels | None) -> Evaluation:
@@ -79,7 +79,7 @@ def judge(runner: Runner, k: int, labels: Labels | None) -> Evaluation:
     }
     free = {
         kind: text
-        for name in ("graph", "extend")
+        for name in ("graph", "fit", "extend")
         for kind, text in found[name].manifest["facts"].get("findings", {}).items()
     }
     largest = found["graph"].step("rows").gather("piece", Cells(found["partition"]).starts, queries.read(0, "ids")) == 0

@@ -4,6 +4,7 @@ from typing import Any
 
 from mfpipe.errors import InputError
 from mfpipe.execution import Monitor
+from mfpipe.io.labels import load_labels
 from mfpipe.io.outputs import check_output, staged
 from mfpipe.io.sources import Source, address_of, open_source
 from mfpipe.io.writers import WRITERS, write_npz
@@ -17,6 +18,7 @@ from mfpipe.settings import Searching, Settings
 from mfpipe.stages.align import extend_aligned
 from mfpipe.stages.extend import extend
 from mfpipe.stages.ingest import content_hash
+from mfpipe.stages.labels import hash_labels, labels
 from mfpipe.store import DamageError, Store
 
 
@@ -25,7 +27,7 @@ def fit(source: Any, store: Store, settings: Settings, monitor: Monitor, output:
     stages_of(settings)
     opened = open_source(source, settings)
     if output:
-        check_output(output, WRITERS, [address_of(source), store.url])
+        check_output(output, WRITERS, [address_of(source), store.url, settings.labels])
 
     def work() -> Fitted:
         fitted = fit_with(runner, opened, source, settings)
@@ -49,6 +51,10 @@ def fit_with(runner: Runner, opened: Source, source: Any, settings: Settings, ea
     ):
         runner.context |= {"earlier": earlier.model, "earlier_extend": earlier.model["extend"]}
         stages = [extend_aligned if stage is extend else stage for stage in stages]
+    if settings.labels:
+        given = load_labels(source, settings.labels, settings, sum(counts), opened.files)
+        runner.context["given_labels"], runner.options["labels_hash"] = given, hash_labels(given)
+        runner.run(labels)
     runner.walk(stages)
     shards = entries(stamps, counts, runner.checkpoints["ingest"], runner.checkpoints["result"])
     fitted = Fitted.of(runner, settings, origin, shards, stages)

@@ -71,6 +71,11 @@ class Fitted:
         return self.model["result"].step("rows")
 
     @property
+    def inputs(self) -> list[str | None]:
+        """What no output may replace."""
+        return [self.pointer["source"]["address"], self.pointer["settings"]["labels"], self.store.url]
+
+    @property
     def has_grown(self) -> bool:
         """Whether updates have changed the rows since the fit."""
         shards = self.pointer["shards"]

@@ -23,7 +23,7 @@ def picture(fitted: Fitted, labels: Labels | None, kind: str = "png", dpi: int =
 
 def report(fitted: Fitted, output: str, labels: Labels | None, resources: Resources, monitor: Monitor) -> list[str]:
     """Write a page, or the picture alone, which needs no scores. Returns the findings."""
-    check_output(output, [".html", *PICTURES], [fitted.pointer["source"]["address"], fitted.store.url])
+    check_output(output, [".html", *PICTURES], fitted.inputs)
     if suffix_of(output) in PICTURES:
         content, findings = picture(fitted, labels, suffix_of(output)[1:]), fitted.summary["findings"]
     else:

@@ -44,7 +44,7 @@ def invert(fitted: Fitted, source: Any, store: Store, reading: Reading, monitor:
     name, d = fitted.summary["name"], fitted.summary["n_components"]
     # The blocks must suit the rows that come out, which are far wider than those that go in.
     block_rows = reading.block_rows or rows_per_block(2**30, 2 * fitted.summary["n_columns"])
-    reading = reading.model_copy(update={"block_rows": block_rows})
+    reading = _with_fits_tolerance(fitted, reading).model_copy(update={"block_rows": block_rows})
     opened = open_like(
         source, reading, {"columns": axis_names(name, d), "id_column": fitted.summary["id_column"]}, strict=False
     )
@@ -55,8 +55,7 @@ def invert(fitted: Fitted, source: Any, store: Store, reading: Reading, monitor:
 def open_new_rows(fitted: Fitted, source: Any, reading: Reading) -> Source:
     """Open an input with the fit's key and columns, unless the options say otherwise."""
     settings, summary = fitted.pointer["settings"], fitted.summary
-    if "invalid" not in reading.model_fields_set:
-        reading = reading.model_copy(update={"invalid": settings["invalid"]})
+    reading = _with_fits_tolerance(fitted, reading)
     like = {"key": settings["key"], "columns": summary["columns"], "id_column": summary["id_column"]}
     opened = open_like(source, reading, like)
     if (
@@ -83,6 +82,11 @@ def apply(runner: Runner, fitted: Fitted, opened: Source, stage: Stage) -> None:
     runner.run(stage)
 
 
+def _with_fits_tolerance(fitted: Fitted, reading: Reading) -> Reading:
+    invalid = reading.invalid if "invalid" in reading.model_fields_set else fitted.pointer["settings"]["invalid"]
+    return reading.model_copy(update={"invalid": invalid})
+
+
 def _require_columns(opened: Source, count: int, expectation: str) -> None:
     if (found := opened.first.n_columns) != count:
         raise InputError(
@@ -94,7 +98,7 @@ def _map(
     fitted: Fitted, opened: Source, stage: Stage, source: Any, store: Store, monitor: Monitor, output: str | None
 ) -> Mapped:
     if output:
-        check_output(output, WRITERS, [address_of(source), fitted.pointer["source"]["address"], fitted.store.url])
+        check_output(output, WRITERS, [address_of(source), *fitted.inputs])
 
     def work() -> Mapped:
         apply(runner, fitted, opened, stage)

@@ -31,7 +31,7 @@ def update_result(
     """Fit if there is no result, or if asked to refit. Otherwise place each new or changed shard, once."""
     stages_of(settings)
     if output:
-        check_output(output, WRITERS, [address_of(source), store.url])
+        check_output(output, WRITERS, [address_of(source), store.url, settings.labels])
     with running(store, settings, monitor) as runner:
         update = _Update(runner, source, settings)
         return runner.repairing(lambda: update.run(output))

@@ -44,7 +44,7 @@ def find_problems(figures: dict[str, Any], free: dict[str, str], coordinates: Ar
             f"The data is not flat, yet this is no better than PCA: trustworthiness {figures['trustworthiness']:.3f} "
             f"against {pca['trustworthiness']:.3f}. Try `mfpipe compare` for another method or --n-neighbors."
         )
-    return free | found
+    return {kind: text for kind, text in free.items() if kind != "loose_fit"} | found  # The others say why it is loose.
 
 
 def _repeated_axis(coordinates: Array) -> int | None:

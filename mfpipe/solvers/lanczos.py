@@ -41,6 +41,7 @@ class Eigenproblem:
 class Eigenpairs:
     values: Array  # (count,), descending
     vectors: Array  # (n, count)
+    following: float  # An estimate of the next eigenvalue, from below.
     residual: float  # The largest residual norm, over its eigenvalue.
     angle: float  # The largest residual norm, over its gap.
     steps: int
@@ -82,11 +83,11 @@ def largest_eigenpairs(problem: Eigenproblem, count: int, state: Step | None = N
             block = _outside(block, basis[:, :used], null)
         residuals, sizes = np.linalg.norm(block, axis=0)[:count], np.abs(values[:count])
         ties = accuracy.tie * sizes + accuracy.floor * (values[0] if problem.precondition is None else 1)
-        gaps = np.maximum(values[:count] - (values[count] if used > count else -np.inf), ties + 1e-300)
+        gaps = np.maximum(values[:count] - (following := values[count] if used > count else -np.inf), ties + 1e-300)
         angle = float((residuals / gaps).max())
         if used == n - 1 or (step >= 3 and angle <= accuracy.angle):
             residual = float((residuals / np.maximum(sizes, ties + 1e-300)).max())
-            return Eigenpairs(values[:count], vectors[:, :count], residual, angle, step)
+            return Eigenpairs(values[:count], vectors[:, :count], float(following), residual, angle, step)
 
         if used + width > size:
             kept = size // 2

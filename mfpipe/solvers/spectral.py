@@ -15,6 +15,7 @@ from mfpipe.solvers.problems import Kind, Shape, pose
 from mfpipe.store import Checkpoint, Outputs, Segments, Step
 
 WORTH_SAVING = 2000  # Rows in a piece whose solve saves its state.
+UNDETERMINED = 1e-13  # A sum of patches with one more eigenvalue than wanted below this cannot tell them apart.
 BYTES_PER_ENTRY = {"normal": 26, "laplacian": 50, "alignment": 14}  # The matrix, its copies and any multigrid.
 
 
@@ -97,7 +98,7 @@ def _solve_pieces(request: _Request, blocked: BlockedMatrix, pieces: Step) -> Ou
     paths, eigenvalues, residuals, angles, steps = zip(*reports, strict=True)
     report = {
         "solver": paths[0],
-        "eigenvalues": eigenvalues[0].tolist(),
+        "eigenvalues": eigenvalues[0][:-1].tolist(),
         "residual": max(residuals),
         "residual_over_gap": max(angles),
         "lanczos_steps": max(steps),
@@ -105,7 +106,9 @@ def _solve_pieces(request: _Request, blocked: BlockedMatrix, pieces: Step) -> Ou
     total = float(masses[piece >= 0].sum())
     return {
         "vectors": Segments(vectors, blocked.starts),
-        "eigenvalues": np.array(eigenvalues),
+        "eigenvalues": np.array(eigenvalues)[:, :-1],
+        "undetermined": request.kind == "alignment"
+        and bool(0 <= eigenvalues[0][-1] < UNDETERMINED and len(piece) > request.count + 2),
         "mass": total,
         "report": report,
     }
@@ -130,7 +133,7 @@ def _solve(request: _Request, piece: int, matrix: Sparse, mass: Array) -> tuple[
         state = request.checkpoint.step(f"state-{path}-{piece}") if shape.n >= WORTH_SAVING else None
         problem, restore = pose(request.kind, path, matrix, mass, shape, last_chance=path == last)
         pairs = largest_eigenpairs(problem, request.count, state)
-        return path, restore(pairs.values), pairs
+        return path, restore(np.append(pairs.values, pairs.following)), pairs
 
     for path in first:
         try:

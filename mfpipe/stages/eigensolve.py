@@ -12,6 +12,11 @@ from mfpipe.stages.graph import Graph, require_rows
 from mfpipe.stages.partition import Cells
 from mfpipe.store import Checkpoint, Outputs, Step
 
+UNDETERMINED = (
+    "The patches do not pin the axes down: more of them fit exactly than were asked for, so these are an arbitrary "
+    "choice. Try more --n-components or --n-neighbors, or --method isomap."
+)
+
 
 def matrix_facts(job: Job, graph: Graph, rows: Step) -> Facts:
     """What a `weights` stage returns, once its step `rows` holds the matrix."""
@@ -27,7 +32,8 @@ def solve(
     solved, report = smallest_eigenvectors(job, kind, matrix, graph.blocks, count, solver)
     job.once("spectrum", _spectrum, solved)
     job.map("rows", matrix.n_blocks, _scale_block, graph, solved, time)
-    return {"n_components": count, "unit": 1.0, "has_units": False, "summary": report}
+    facts = {"n_components": count, "unit": 1.0, "has_units": False, "summary": report}
+    return facts | {"findings": {"undetermined_axes": UNDETERMINED} if solved.read(0, "undetermined") else {}}
 
 
 def eigensolve_of(kind: Kind) -> Stage:

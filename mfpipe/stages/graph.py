@@ -28,6 +28,7 @@ from mfpipe.kernels.distances import all_distances
 from mfpipe.kernels.nearest import Points
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.components import Components, find_components
+from mfpipe.stages.bridges import bridged
 from mfpipe.stages.edges import both_ways
 from mfpipe.stages.neighbors import neighbor_lists
 from mfpipe.stages.partition import Cells
@@ -40,7 +41,7 @@ ASIDE = -1
 DROPPED = -2
 
 STRAY_RATIO = 2.5
-LARGE_PIECE = 200  # Rows. A tenth of the largest piece also counts as large.
+LARGE_PIECE = 200  # Rows. Beside a smaller largest piece, fewer will do.
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def require_rows(graph: Checkpoint, n_components: int) -> None:
     if n_components >= graph["smallest_piece"]:
         raise InputError(
             f"--n-components {n_components} needs more rows than the {graph['smallest_piece']} of the smallest piece. "
-            "Ask for fewer components."
+            "Ask for fewer components, or more --n-neighbors."
         )
 
 
@@ -123,6 +124,10 @@ def graph(job: Job, partition: Checkpoint, neighbors: Checkpoint, *, disconnecte
     edges = BlockedMatrix(job.map("edges", cells.n_blocks, _edges, lists, strays, keep=False), "lists", cells.starts)
     components = find_components(job, "components", edges, "weak")
 
+    if neighbors["spacing"] and np.count_nonzero(components.sizes > k) > 1:
+        joined = bridged(job, edges, components, Search(cells, Effort(**neighbors["effort"]), strays), k)
+        edges, components = (joined, find_components(job, "joined", joined, "weak")) if joined else (edges, components)
+
     sizes = components.sizes
     if not asked and 2 * sizes[sizes > max(k, 3)].sum() < cells.n_rows:
         raise InputError(
@@ -136,7 +141,7 @@ def graph(job: Job, partition: Checkpoint, neighbors: Checkpoint, *, disconnecte
             f"The graph falls into {n_groups:,} pieces, of {listed} rows. "
             "Raise --n-neighbors, or pass --disconnected keep or largest."
         )
-    large = int(np.count_nonzero(sizes > max(k, min(LARGE_PIECE, sizes[0] / 10)))) or 1
+    large = int(np.count_nonzero(sizes > max(k, min(LARGE_PIECE, sizes[0] / 10, max(4 * k, sizes[0] / 50))))) or 1
     if cells.metric == "precomputed":  # Nothing says where an island lies, so it must stand alone.
         large = max(1, int(np.count_nonzero(sizes > k)))
     n_pieces, n_dropped = (1, n_groups) if disconnected == "largest" else (large, 0)

@@ -51,7 +51,7 @@ def _baseline_cost(size: Size) -> Cost:
 def baseline(job: Job, prepare: Checkpoint, partition: Checkpoint, *, n_components: int) -> Facts:
     cells = Cells(partition)
     if cells.metric == "precomputed":
-        raise InputError("A result on precomputed distances cannot be scored: the scores rank all rows by distance.")
+        raise InputError("A result on precomputed distances cannot be scored. `report -o x.png` still draws it.")
     read = partial(cells.blocks.read, name="rows")
     axes = fit_principal_axes(job, read, cells.n_blocks, prepare["n_columns"], min(n_components, prepare["n_columns"]))
     job.map("rows", cells.n_blocks, _project, cells, axes)

@@ -32,7 +32,7 @@ def in_input_order(
             shape = f"{ingest['n_rows']:,} by {ingest['n_columns']:,}"
             raise InputError(f"{table.name} is {shape}, but --metric precomputed needs it square.")
         if n < ingest["n_rows"]:
-            raise InputError(f"{table.name}: a graph's rows cannot be left out. Remove --fit-rows, NaN and infinity.")
+            raise InputError(f"{table.name}: a graph's rows cannot be left out. Remove its NaN and infinite entries.")
     job.map("rows", n_blocks, _copy_block, Input(table, ingest), Preparation(prepare), n, seed)
     job.once("cells", _one_cell_each, n_blocks)
     job.once("index", _index, Cells(job.checkpoint), n_blocks)

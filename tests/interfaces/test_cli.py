@@ -84,3 +84,25 @@ def test_bad_input_exits_with_2_and_harms_nothing(arguments, message, roll, roll
     assert "Traceback" not in done.stderr
     np.testing.assert_array_equal(mfpipe.open().embedding[:], earlier)
     assert os.listdir("mine.zarr") == ["notes"]
+
+
+def test_a_fits_config_file_serves_the_commands_that_follow(roll_file):
+    Path("job.toml").write_text(
+        'source = "roll.npy"\nstore = "s"\noutput = "out.npy"\nmethod = "pca"\ncron = "0 2 * * *"\n'
+    )
+    mfpipe.embed(roll_file, store="s", method="classical-mds")
+    cli_json("run", "--config", "job.toml")
+    assert cli_json("evaluate", "--config", "job.toml")["name"] == "pca"
+    assert len(cli_json("status", "--config", "job.toml")["results"]) == 2
+    assert "with -o" in cli("transform", roll_file, "--config", "job.toml").stderr
+
+
+def test_labels_are_checked_at_once_kept_and_never_overwritten(roll, roll_file):
+    np.save("labels.npy", roll[1][:, 0] > 50)
+    with pytest.raises(mfpipe.InputError, match="would change labels"):
+        mfpipe.embed(roll_file, labels="labels.npy", output="labels.npy")
+    with pytest.raises(mfpipe.InputError, match="is no file"):
+        mfpipe.embed(roll_file, labels="lables.npy")
+    mfpipe.embed(roll_file, labels="labels.npy")
+    os.remove(roll_file), os.remove("labels.npy")
+    assert mfpipe.open().evaluate()["knn_accuracy"] > 0.98

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.stats import spearmanr
+from sklearn.datasets import make_blobs
 
 import mfpipe
 from mfpipe.datasets import r_squared, swiss_roll
@@ -164,3 +166,25 @@ def test_skipped_rows_keep_their_places(method, roll, form):
 def test_nothing_to_embed_is_refused_with_its_cause(method, rows, cause):
     with pytest.raises(mfpipe.InputError, match=cause):
         embed(rows, method=method)
+
+
+@every_method
+@pytest.mark.parametrize("sampling", ["even", "random"])
+def test_a_curve_is_one_piece_in_order(method, sampling, rng):
+    along = np.linspace(0, 10, 3000) if sampling == "even" else rng.uniform(0, 10, 15_000)
+    result = mfpipe.embed(np.column_stack([np.cos(along), np.sin(along), along / 3]), method=method, n_components=1)
+    assert result.summary["n_pieces"] == 1
+    in_order = abs(spearmanr(result.embedding[:, 0], along)[0]) > 0.99
+    if sampling == "random" and method in ("ltsa", "hessian-lle", "modified-lle") and not in_order:
+        assert "do not pin the axes down" in result.summary["findings"][0]  # A kink costs them less than rounding.
+    else:
+        assert in_order
+
+
+def test_curves_side_by_side_are_not_bridged():
+    along = np.linspace(0, 1, 2000)
+    assert mfpipe.embed(np.column_stack([np.tile(along, 2), np.repeat([0, 0.008], 2000)])).summary["n_pieces"] == 2
+
+
+def test_small_clusters_beside_a_modest_one_stand_apart():
+    assert mfpipe.embed(make_blobs([1000, 80, 80, 80], n_features=10, random_state=0)[0]).summary["n_pieces"] == 4
