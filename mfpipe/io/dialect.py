@@ -80,11 +80,10 @@ def _is_number(cell: str, decimals: str = ".,") -> bool:
 
 def _delimiter(head: str) -> str:
     """The one that leaves the most characters in cells that are numbers."""
-    tail = head.rstrip().split("\n")[-20:]
 
     def score(delimiter: str) -> tuple[bool, int]:
         try:
-            rows = [record.cells for line in tail for record in records(line, delimiter)]
+            rows = [record.cells for record in records(head, delimiter)][-20:]
         except csv.Error:  # A line was too long for one cell.
             return False, -1
         in_numbers = sum(len(cell) for row in rows for cell in row if _is_number(cell))

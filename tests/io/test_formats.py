@@ -175,7 +175,7 @@ def test_tall_chunks_are_reordered_once(x, monkeypatch, chunks):
 def test_stored_zeros_survive(form):
     matrix = sp.coo_array(([0.0, 2.0, 0.0], ([0, 1, 2], [1, 2, 0])), shape=(3, 3)).asformat(form)
     sp.save_npz("x.npz", matrix)
-    assert taken("x.npz").stored.data.tolist() == taken(matrix, copy=True).stored.data.tolist() == [0, 2, 0]
+    assert taken("x.npz").stored.data.tolist() == taken(matrix).stored.data.tolist() == [0, 2, 0]
 
 
 def test_list_column_is_chosen_by_element_and_may_not_be_ragged(x):
