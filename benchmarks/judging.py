@@ -1,13 +1,16 @@
 """Scoring a result, and reporting on it."""
 
+import json
 import sys
 
 from benchmarks.harness import measure, report
 from benchmarks.workloads import roll
 
 TRUST = """
-import sys, numpy, sklearn.manifold
-print(sklearn.manifold.trustworthiness(numpy.load(sys.argv[1]), numpy.load(sys.argv[2]), n_neighbors=12))
+import sys, time, numpy, sklearn.manifold
+started = time.perf_counter()
+sklearn.manifold.trustworthiness(numpy.load(sys.argv[1]), numpy.load(sys.argv[2]), n_neighbors=12)
+print(time.perf_counter() - started)
 """
 
 
@@ -21,6 +24,13 @@ def evaluate(bench):
         ours,
         f"scikit-learn's trustworthiness: {theirs}",
         f"{theirs.seconds / ours.seconds:.1f}x",
+    )
+    [stage] = (each["seconds"] for each in json.loads(ours.stdout)["stages"] if each["name"] == "scores")
+    report(
+        "the scores stage alone",
+        f"{stage:.1f} s",
+        f"the call alone: {float(theirs.stdout):.1f} s",
+        f"{float(theirs.stdout) / stage:.1f}x",
     )
     fit = bench.ours(roll(bench.scratch, 10**6, 64))
     ours = bench.cli("evaluate")

@@ -1,13 +1,15 @@
 """Two ways to solve with a graph's matrix, which suit opposite data."""
 
 from collections.abc import Callable
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse.linalg
 
 from mfpipe.arrays import Array, Sparse
 from mfpipe.errors import ConvergenceError
+from mfpipe.kernels.products import by_pairs, times_pair
 
 TOLERANCE = 1e-9
 
@@ -41,14 +43,18 @@ class IterativeSolver:
     """Krylov solves without a factor. They are quick when the data has many dimensions, so that paths are short."""
 
     def __init__(self, matrix: Sparse, most_steps: int) -> None:
-        self._matrices, self._most_steps = (matrix, matrix.T), most_steps
+        self._matrices, self._most_steps = (matrix, matrix.T.tocsr()), most_steps
         # BiCGSTAB is the quickest, but can break down. Once it has, the steadier method takes over for good.
         self._methods: list[Callable[..., Array]] = [self._bicgstab, self._lsqr]
 
     def solve(self, right: Array, transposed: bool = False) -> Array:
-        return np.column_stack([self._solve(self._matrices[transposed], column) for column in right.T])
+        """Two columns at a time, scaled alike, as one system of twice the size."""
+        n, scales = len(right), np.linalg.norm(right, axis=0) + 1e-300
+        forward, backward = (partial(times_pair, self._matrices[side]) for side in (transposed, not transposed))
+        doubled = scipy.sparse.linalg.LinearOperator((2 * n, 2 * n), forward, backward, dtype=np.float64)
+        return by_pairs(partial(self._solve, doubled), right / scales) * scales
 
-    def _solve(self, matrix: Sparse, right: Array) -> Array:
+    def _solve(self, matrix: Any, right: Array) -> Array:
         while self._methods:
             with np.errstate(all="ignore"):
                 solution = self._methods[0](matrix, right)
@@ -57,10 +63,9 @@ class IterativeSolver:
             del self._methods[0]
         raise ConvergenceError("The iterative solve did not converge. Pass --solver direct, or more --n-neighbors.")
 
-    def _bicgstab(self, matrix: Sparse, right: Array) -> Array:
+    def _bicgstab(self, matrix: Any, right: Array) -> Array:
         return scipy.sparse.linalg.bicgstab(matrix, right, rtol=TOLERANCE, maxiter=self._most_steps)[0]
 
-    def _lsqr(self, matrix: Sparse, right: Array) -> Array:
-        return scipy.sparse.linalg.lsqr(
-            matrix, right, atol=0, btol=TOLERANCE, conlim=0, iter_lim=10 * self._most_steps
-        )[0]
+    def _lsqr(self, matrix: Any, right: Array) -> Array:
+        limit = 10 * self._most_steps
+        return scipy.sparse.linalg.lsqr(matrix, right, atol=0, btol=TOLERANCE, conlim=0, iter_lim=limit)[0]

@@ -8,6 +8,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from scipy.sparse.csgraph import connected_components
 
 from mfpipe.arrays import Array, Sparse, entry_rows
 from mfpipe.kernels.paths import relax
+from mfpipe.kernels.products import by_pairs, times_pair
 from mfpipe.solvers.lanczos import Accuracy, Eigenproblem
 from mfpipe.solvers.linear import DirectSolver, IterativeSolver, Solver
 from mfpipe.solvers.multigrid import multigrid
@@ -86,7 +88,9 @@ def pose(kind: Kind, path: str, matrix: Sparse, mass: Array, shape: Shape, last_
     thin = kind == "laplacian" and not shape.is_thick
     precondition = multigrid(matrix, null) if thin else lambda block: block / (diagonal + shift)[:, None]
     accuracy = Accuracy(angle=1e-3, floor=1e3 * shift, most_steps=20_000 if last_chance else 3000)
-    return Eigenproblem(lambda block: -(matrix @ block), null, accuracy, precondition), np.abs
+    return Eigenproblem(
+        lambda block: -by_pairs(partial(times_pair, matrix), block), null, accuracy, precondition
+    ), np.abs
 
 
 def _deflated(factor: Solver, null: Array) -> Callable[[Array], Array]:

@@ -16,7 +16,7 @@ from mfpipe.store import Checkpoint, Outputs, Segments, Step
 
 WORTH_SAVING = 2000  # Rows in a piece whose solve saves its state.
 UNDETERMINED = 1e-13  # A sum of patches with one more eigenvalue than wanted below this cannot tell them apart.
-BYTES_PER_ENTRY = {"normal": 26, "laplacian": 50, "alignment": 14}  # The matrix, its copies and any multigrid.
+BYTES_PER_ENTRY = {"normal": 32, "laplacian": 50, "alignment": 14}  # The matrix, its copies and any multigrid.
 
 
 def matrix_entries(size: Size, kind: Kind) -> float:

@@ -31,7 +31,7 @@ def identify(job: Job, shards: Sequence[Shard], options: Any) -> str:
     return digest([hashes, [piece[3:] for piece in pieces], layouts, options])
 
 
-@stage(version=1, cost=lambda size: Cost(task=100 * MIB, disk=size.n_rows * size.input_bytes))
+@stage(version=1, cost=lambda size: Cost(task=170 * MIB, disk=size.n_rows * size.input_bytes))
 def parse(job: Job, streams: Sequence[Shard], *, content: str) -> Facts:
     """One task for each shard, which saves each batch as it comes."""
     index = job.checkpoint.step("shards")
