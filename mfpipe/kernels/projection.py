@@ -44,7 +44,7 @@ def fit_sketch(sample: Rows, widest: int, rng: np.random.Generator) -> Projectio
     centre = (
         np.median(sample[:512], axis=0).astype(np.float64) if isinstance(sample, np.ndarray) else sample.mean(axis=0)
     )
-    axes = _principal_axes(sample[:: max(1, n // (8 * width))], centre, width, rng)
+    axes = _principal_axes(sample, centre, width, rng)
     sketch = Projection(centre, axes)(sample).astype(np.float64)
 
     probes = np.arange(min(n, 256))

@@ -12,6 +12,7 @@ from mfpipe.errors import ConvergenceError
 from mfpipe.kernels.products import by_pairs, times_pair
 
 TOLERANCE = 1e-9
+RESTARTS = 5
 
 
 class Solver(Protocol):
@@ -42,10 +43,10 @@ class DirectSolver:
 class IterativeSolver:
     """Krylov solves without a factor. They are quick when the data has many dimensions, so that paths are short."""
 
-    def __init__(self, matrix: Sparse, most_steps: int) -> None:
+    def __init__(self, matrix: Sparse, most_steps: int, patient: bool) -> None:
         self._matrices, self._most_steps = (matrix, matrix.T.tocsr()), most_steps
-        # BiCGSTAB is the quickest, but can break down. Once it has, the steadier method takes over for good.
-        self._methods: list[Callable[..., Array]] = [self._bicgstab, self._lsqr]
+        # BiCGSTAB is the quickest, but can fail. If there is no other path, a slow and steady method then takes over.
+        self._methods: list[Callable[..., Array]] = [self._bicgstab, *[self._lsqr] * patient]
 
     def solve(self, right: Array, transposed: bool = False) -> Array:
         """Two columns at a time, scaled alike, as one system of twice the size."""
@@ -64,7 +65,16 @@ class IterativeSolver:
         raise ConvergenceError("The iterative solve did not converge. Pass --solver direct, or more --n-neighbors.")
 
     def _bicgstab(self, matrix: Any, right: Array) -> Array:
-        return scipy.sparse.linalg.bicgstab(matrix, right, rtol=TOLERANCE, maxiter=self._most_steps)[0]
+        """It breaks down if its residual turns orthogonal to the first one, which is likely if that is sparse. So it
+        starts from a dense guess, and starts again from where it broke down."""
+        solution = np.random.default_rng(0).standard_normal(len(right)) / np.sqrt(len(right))
+        for _ in range(RESTARTS):
+            solution, status = scipy.sparse.linalg.bicgstab(
+                matrix, right, solution, rtol=TOLERANCE, maxiter=self._most_steps
+            )
+            if status >= 0:
+                break
+        return solution
 
     def _lsqr(self, matrix: Any, right: Array) -> Array:
         limit = 10 * self._most_steps

@@ -74,7 +74,9 @@ def pose(kind: Kind, path: str, matrix: Sparse, mass: Array, shape: Shape, last_
     root = np.sqrt(mass)
     null = root / np.linalg.norm(root)
     if kind == "normal":
-        return _normal(matrix, null, path, 20_000 if last_chance else int(100 * shape.diameter)), np.reciprocal
+        return _normal(
+            matrix, null, path, 20_000 if last_chance else int(100 * shape.diameter), last_chance
+        ), np.reciprocal
     if kind == "laplacian":
         scaled = matrix.data / root[entry_rows(matrix)] / root[matrix.indices]
         matrix = sp.csr_array((scaled, matrix.indices, matrix.indptr), shape=matrix.shape)
@@ -101,7 +103,7 @@ def _deflated(factor: Solver, null: Array) -> Callable[[Array], Array]:
     return apply
 
 
-def _normal(matrix: Sparse, null: Array, path: str, most_steps: int) -> Eigenproblem:
+def _normal(matrix: Sparse, null: Array, path: str, most_steps: int, last_chance: bool) -> Eigenproblem:
     """The pseudo-inverse of AᵀA, for vectors of mean zero.
 
     AᵀA is never formed: its wanted eigenvalues reach 1e-14, below its own rounding. Pinning one row makes A regular,
@@ -109,7 +111,9 @@ def _normal(matrix: Sparse, null: Array, path: str, most_steps: int) -> Eigenpro
     """
     row, pinned = _well_inside(matrix), sp.csr_array((matrix.data.copy(), matrix.indices, matrix.indptr), matrix.shape)
     pinned[row, row] += 1
-    solver: Solver = DirectSolver(pinned, pivot=True) if path == "direct" else IterativeSolver(pinned, most_steps)
+    solver: Solver = (
+        DirectSolver(pinned, pivot=True) if path == "direct" else IterativeSolver(pinned, most_steps, last_chance)
+    )
     left = solver.solve(np.eye(len(null), 1, -row), transposed=True)
     left /= np.linalg.norm(left)
     finish = _deflated(solver, null)

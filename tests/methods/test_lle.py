@@ -3,6 +3,7 @@ import pytest
 from sklearn.manifold import LocallyLinearEmbedding
 
 import mfpipe
+from benchmarks.workloads import FASHION, fashion_mnist
 from mfpipe.datasets import r_squared, swiss_roll
 from tests.helpers import angle, embed
 
@@ -27,3 +28,10 @@ def test_the_solver_suits_the_graph():
 def test_a_large_roll_is_unrolled():
     rows, truth = swiss_roll(100_000)
     assert r_squared(embed(rows, method="lle"), truth) >= 0.95
+
+
+@pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
+def test_the_quick_krylov_solve_holds_up_on_real_data(monkeypatch):
+    monkeypatch.delattr("scipy.sparse.linalg.lsqr")
+    result = mfpipe.embed(fashion_mnist()[0][:20_000], method="lle", solver="iterative", seed=1)
+    assert result.summary["residual_over_gap"] <= 1e-4
