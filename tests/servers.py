@@ -42,13 +42,29 @@ def background(*arguments, env=None, log=os.devnull, cwd=None):
         process.wait()
 
 
+class Patient(httpx.HTTPTransport):
+    """Prefect's server answers 503 while its SQLite file is locked, and expects its clients to ask again."""
+
+    def handle_request(self, request):
+        for _ in range(60):
+            response = super().handle_request(request)
+            if response.status_code != 503:
+                break
+            response.close()
+            time.sleep(0.5)
+        return response
+
+
+http = httpx.Client(transport=Patient(limits=httpx.Limits(max_keepalive_connections=0)), timeout=60)
+
+
 @dataclass
 class PrefectServer:
     api: str
     env: dict
 
     def query(self, kind, **body):
-        return httpx.post(f"{self.api}/{kind}/filter", json=body).raise_for_status().json()
+        return http.post(f"{self.api}/{kind}/filter", json=body).raise_for_status().json()
 
     def latest_run(self):
         return self.query("flow_runs", sort="START_TIME_DESC", flow_runs={"start_time": {"is_null_": False}})[0]

@@ -11,14 +11,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from unittest import mock
 
-import httpx
 import numpy as np
 import pandas as pd
 import pytest
 
 from mfpipe.datasets import swiss_roll
 from tests.helpers import cli, embed
-from tests.servers import background, dask_cluster, started_prefect_server, wait_for
+from tests.servers import background, dask_cluster, http, started_prefect_server, wait_for
 
 ROOT = Path(__file__).parents[2]
 EVERY_SECOND = "* * * * * *"
@@ -66,7 +65,7 @@ class Deployment:
         self.url = f"{server.api}/deployments/{self.record['id']}"
 
     def start(self, **parameters):
-        return httpx.post(f"{self.url}/create_flow_run", json={"parameters": parameters}, timeout=60)
+        return http.post(f"{self.url}/create_flow_run", json={"parameters": parameters})
 
     def ended(self):
         mine = {"deployment_id": {"any_": [self.record["id"]]}, "state": {"type": {"any_": ENDS}}}
@@ -93,7 +92,7 @@ class Deployment:
         return [log["message"] for log in self.server.query("logs", logs={"flow_run_id": {"any_": [run["id"]]}})]
 
     def close(self):
-        httpx.delete(self.url, timeout=60).raise_for_status()
+        http.delete(self.url).raise_for_status()
 
 
 def eventually(condition):
@@ -205,7 +204,7 @@ def test_a_cancelled_run_stops_its_dask_tasks_and_the_next_resumes_it(deploy, se
         eventually(lambda: n_held() == 2 or on_demand.ended())
         assert unfinished() > 2
         cancelling = {"state": {"type": "CANCELLING"}}
-        httpx.post(f"{server.api}/flow_runs/{run['id']}/set_state", json=cancelling, timeout=60).raise_for_status()
+        http.post(f"{server.api}/flow_runs/{run['id']}/set_state", json=cancelling).raise_for_status()
         assert [each["state_type"] for each in eventually(on_demand.ended)] == ["CANCELLED"]
         eventually(lambda: not unfinished())
         before = executed(cluster).sum()
@@ -235,7 +234,7 @@ def test_serve_runs_update_on_its_schedule(server, tmp_path):
     assert served.record["global_concurrency_limit"]["limit"] == 1
     assert served.summary(run).items() >= {"fitted": True, "n_shards": 2}.items()
     assert len(pd.read_parquet("job/data/embedding.parquet")) == 2000
-    assert httpx.get(served.url, timeout=60).json()["paused"]
+    assert http.get(served.url).json()["paused"]
 
 
 def test_serve_refuses_a_bad_schedule_at_once(server):

@@ -3,11 +3,10 @@ import os
 import subprocess
 import sys
 
-import httpx
 import numpy as np
 
 from tests.helpers import cli_json, embed, statuses
-from tests.servers import wait_for
+from tests.servers import http, wait_for
 
 # The first write of a geodesics block fails, as a flaky disk would.
 FLAKY_FLOW = """
@@ -57,7 +56,7 @@ def test_credentials_are_refused_before_prefect_records_them(prefect_server):
         "import mfpipe; mfpipe.flows.embed('s3://key:hunter' + '2@bucket/x.npy', 'store')", prefect_server.env
     )
     assert "holds credentials" in done.stderr
-    assert "hunter2" not in done.stderr + httpx.post(f"{prefect_server.api}/flow_runs/filter").text
+    assert "hunter2" not in done.stderr + http.post(f"{prefect_server.api}/flow_runs/filter").text
 
 
 def test_with_no_server_configured_a_temporary_one_is_started(roll, roll_file, tmp_path):
