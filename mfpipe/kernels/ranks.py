@@ -9,14 +9,17 @@ from mfpipe.kernels.distances import all_distances, squared_norms
 from mfpipe.kernels.jit import compiled, vectorised
 
 TIE = 1e-9  # Squared distances this close, relatively, are equal.
+BALL_ROWS = 384
 
 
-def nearest_in(queries: Rows, own: Array, rows: Rows, k: int, manhattan: bool) -> tuple[Array, Array]:
+def nearest_in(
+    queries: Rows, own: Array, rows: Rows, k: int, manhattan: bool, within: Array | None = None
+) -> tuple[Array, Array]:
     """(m, k) positions and squared distances of the nearest rows, ascending. `own` is each query's own position, which
-    is passed over, or -1. Short lists end in -1 and infinity."""
+    is passed over, or -1. Rows beyond a query's squared distance `within` may be missed. Short lists end in -1."""
     positions, squares = np.full((len(own), k), -1, np.int64), np.full((len(own), k), np.inf)
-    for some, span, tile in _square_tiles(queries, rows, manhattan):
-        _keep_nearest(tile, own[some], span.start, positions[some], squares[some])
+    for which, first, tile in _square_tiles(queries, rows, manhattan, squares[:, -1] if within is None else within):
+        _keep_nearest(tile, which, own, first, positions, squares)
     return positions, squares
 
 
@@ -25,9 +28,9 @@ def count_nearer(queries: Rows, own: Array, rows: Rows, squares: Array, manhatta
     limits = np.hstack([squares * (1 - TIE), squares * (1 + TIE)])
     if isinstance(queries, np.ndarray) and not manhattan:  # The rounding of the matrix product.
         limits += np.outer(1e-14 * squared_norms(queries - _origin(queries)), np.repeat([-1, 1], squares.shape[1]))
-    counts = np.zeros(limits.shape, np.int64)
-    for some, span, tile in _square_tiles(queries, rows, manhattan):
-        _count_below(tile, own[some], span.start, limits[some], counts[some])
+    counts, widest = np.zeros(limits.shape, np.int64), limits.max(axis=1)
+    for which, first, tile in _square_tiles(queries, rows, manhattan, widest):
+        _count_below(tile, which, own, first, limits, widest, counts)
     return counts.reshape(len(own), 2, -1)
 
 
@@ -42,56 +45,62 @@ def _origin(queries: Array) -> Array:
     return np.median(queries[:: len(queries) // 64 + 1], axis=0).astype(np.float64)
 
 
-def _square_tiles(queries: Rows, rows: Rows, manhattan: bool) -> Iterator[tuple[slice, slice, Array]]:
+def _square_tiles(queries: Rows, rows: Rows, manhattan: bool, reach: Array) -> Iterator[tuple[Array, int, Array]]:
+    """Some queries, the first of some rows, and the squared distances between them."""
+    if isinstance(queries, np.ndarray) and not manhattan:
+        yield from _tiles_in_reach(queries, np.asarray(rows), reach)
+        return
     for span in tiles(rows.shape[0], 1024):
-        base = rows[span]
         if manhattan:
-            yield slice(None), span, all_distances(queries, base, True, np.float64) ** 2
-        elif not isinstance(queries, np.ndarray):
-            products = (queries.astype(np.float64) @ base.astype(np.float64).T).toarray()
-            yield slice(None), span, squared_norms(queries)[:, None] + squared_norms(base) - 2 * products
+            squares = all_distances(queries, rows[span], True, np.float64) ** 2
         else:
-            if not span.start:
-                origin = _origin(queries)
-                left = np.column_stack(
-                    [-2 * (queries - origin), squared_norms(queries - origin), np.ones(len(queries))]
-                )
-            base = base - origin
-            right = np.vstack([base.T, np.ones(len(base)), squared_norms(base)])
-            yield from ((some, span, left[some] @ right) for some in tiles(len(left), 96))
+            products = (queries.astype(np.float64) @ rows[span].astype(np.float64).T).toarray()
+            squares = squared_norms(queries)[:, None] + squared_norms(rows[span]) - 2 * products
+        yield np.arange(len(squares)), span.start, squares
+
+
+def _tiles_in_reach(queries: Array, rows: Array, reach: Array) -> Iterator[tuple[Array, int, Array]]:
+    """Rows in cell order lie in small balls, most of which are beyond a query's squared `reach`."""
+    origin = _origin(queries)
+    left = np.column_stack([-2 * (queries - origin), squared_norms(queries - origin), np.ones(len(queries))])
+    for span in tiles(len(rows), BALL_ROWS):
+        base = rows[span] - origin
+        right, centre = np.column_stack([base, np.ones(len(base)), squared_norms(base)]), base.mean(axis=0)
+        gaps = left @ np.append(centre, [1, centre @ centre]) - 1e-12 * (left[:, -2] + centre @ centre)
+        radius = np.sqrt(squared_norms(base - centre).max())
+        near = np.flatnonzero(gaps <= 1.000001 * (radius + np.sqrt(np.maximum(reach, 0))) ** 2)
+        yield from ((near[some], span.start, left[near[some]] @ right.T) for some in tiles(len(near), 192))
 
 
 @compiled
-def _keep_nearest(tile: Array, own: Array, first: int, positions: Array, squares: Array) -> None:
+def _keep_nearest(tile: Array, which: Array, own: Array, first: int, positions: Array, squares: Array) -> None:
     k = positions.shape[1]
-    for query in range(len(tile)):
+    for at, query in enumerate(which):
         farthest = squares[query, k - 1]
         for row in range(tile.shape[1]):
-            square = tile[query, row]
+            square = tile[at, row]
             if square < farthest and first + row != own[query]:
                 place = k - 1
                 while place and squares[query, place - 1] > square:
-                    positions[query, place], squares[query, place] = (
-                        positions[query, place - 1],
-                        squares[query, place - 1],
-                    )
+                    positions[query, place] = positions[query, place - 1]
+                    squares[query, place] = squares[query, place - 1]
                     place -= 1
                 positions[query, place], squares[query, place] = first + row, square
                 farthest = squares[query, k - 1]
 
 
 @vectorised
-def _count_below(tile: Array, own: Array, first: int, limits: Array, counts: Array) -> None:
+def _count_below(
+    tile: Array, which: Array, own: Array, first: int, limits: Array, widest: Array, counts: Array
+) -> None:
     close = np.empty(tile.shape[1] + 1)
-    for query in range(len(tile)):
-        widest, n_close = 0.0, np.uint64(0)
-        for limit in limits[query]:
-            widest = max(widest, limit)
+    for at, query in enumerate(which):
+        reach, n_close = widest[query], np.uint64(0)
         if 0 <= own[query] - first < tile.shape[1]:
-            tile[query, own[query] - first] = np.inf
+            tile[at, own[query] - first] = np.inf
         for row in range(tile.shape[1]):
-            close[n_close] = tile[query, row]
-            n_close += np.uint64(tile[query, row] <= widest)
+            close[n_close] = tile[at, row]
+            n_close += np.uint64(tile[at, row] <= reach)
         for column in range(limits.shape[1] if n_close else 0):
             limit, total = limits[query, column], 0
             for entry in range(n_close):

@@ -5,12 +5,12 @@ from functools import partial, reduce
 
 import numpy as np
 
-from mfpipe.arrays import Array, Rows, stack
+from mfpipe.arrays import Array, Rows, stack, tiles
 from mfpipe.errors import InputError
 from mfpipe.execution import MIB, Cost, Facts, Job, Size, stage
 from mfpipe.kernels.distances import pair_distances
 from mfpipe.kernels.hashing import scramble
-from mfpipe.kernels.ranks import count_nearer, nearest_in, ranks_from
+from mfpipe.kernels.ranks import BALL_ROWS, count_nearer, nearest_in, ranks_from
 from mfpipe.stages.partition import SMALL, Cells
 from mfpipe.stages.principal import fit_principal_axes, principal_cost, projection
 from mfpipe.store import Checkpoint, Outputs, Step
@@ -85,7 +85,7 @@ def scores(
         if cells.n_rows <= SMALL
         else int(np.clip(6e10 / cells.n_rows / (prepare["row_width"] + 32), 500, 2000))
     )
-    drawn = job.map("drawn", n_blocks, _draw, spaces, count, keep=False)
+    drawn = job.map("drawn", n_blocks, _draw, spaces, count, judged_neighbors, keep=False)
     n = sum(drawn.collect("n", n_blocks))
     k = min(judged_neighbors, (n - 1) // 2)
     if k < 1:
@@ -101,16 +101,28 @@ def _project(cells: Cells, axes: Step, block: int) -> Outputs:
     return {"coordinates": projection(axes)(cells.points(block).rows.astype(np.float64))}
 
 
-def _draw(spaces: Spaces, count: int, block: int) -> Outputs:
+def _draw(spaces: Spaces, count: int, k: int, block: int) -> Outputs:
     cells, ids = spaces.cells, spaces.ids(block)
     numbers = cells.first_members(block)[ids - cells.starts[block]]
     drawn = scramble(numbers, 2**31) / 2**64 <= count / cells.n_rows
-    about = {"n": len(ids), "ids": ids[drawn], "numbers": numbers[drawn]}
-    return about | {space: spaces.points(space, ids[drawn]) for space in SPACES}
+    about: Outputs = {"n": len(ids), "ids": ids[drawn], "numbers": numbers[drawn]}
+    for space in SPACES:
+        points = spaces.points(space, ids)
+        about |= {space: points[drawn], f"{space}-reach": _reach(points, drawn, k, spaces.manhattan(space))}
+    return about
+
+
+def _reach(points: Rows, drawn: Array, k: int, manhattan: bool) -> Array:
+    """A bound on each query's squared distance to its k-th neighbour, from the rows stored beside it."""
+    reach = np.empty(len(drawn))
+    for tile in tiles(len(drawn), BALL_ROWS):
+        if len(own := np.flatnonzero(drawn[tile])):
+            reach[tile][own] = nearest_in(points[tile][own], own, points[tile], k, manhattan)[1][:, -1]
+    return reach[drawn]
 
 
 def _join(drawn: Step, n_blocks: int) -> Outputs:
-    return {name: stack(drawn.collect(name, n_blocks)) for name in ("ids", "numbers", *SPACES)}
+    return {name: stack(drawn.collect(name, n_blocks)) for name in drawn.receipt(0)["arrays"]}
 
 
 def _positions(ids: Array, queries: Step) -> Array:
@@ -121,10 +133,10 @@ def _positions(ids: Array, queries: Step) -> Array:
 
 def _search(spaces: Spaces, queries: Step, k: int, block: int) -> Outputs:
     ids = spaces.ids(block)
-    found: Outputs = {}
+    own, found = _positions(ids, queries), {}
     for space in SPACES:
-        points = spaces.points(space, ids)
-        at, squares = nearest_in(queries.read(0, space), _positions(ids, queries), points, k, spaces.manhattan(space))
+        points, reach = spaces.points(space, ids), queries.read(0, f"{space}-reach")
+        at, squares = nearest_in(queries.read(0, space), own, points, k, spaces.manhattan(space), reach)
         found |= {f"{space}-ids": np.append(ids, -1)[at], f"{space}-squares": squares}
     return found
 
