@@ -1,3 +1,4 @@
+import contextlib
 import json
 import socket
 import subprocess
@@ -9,12 +10,35 @@ from scipy.spatial import procrustes
 from scipy.spatial.distance import cdist
 
 import mfpipe
+from mfpipe.execution import Monitor
+from mfpipe.pipeline.fit import fit
+from mfpipe.settings import Settings
+from mfpipe.store import Store
 
 GRAPH_METHODS = ["isomap", "lle", "modified-lle", "hessian-lle", "ltsa", "laplacian", "diffusion"]
 
 
 def embed(source, **options):
     return mfpipe.embed(source, **options).embedding[:]
+
+
+def interrupted(rows, blocks, step=None, between=lambda attempt: None, **options):
+    """Fit into ./store, cut off each time after some blocks, of any step or of one. Also counts the attempts."""
+
+    class Impatient(Monitor):
+        left = blocks
+
+        def progress(self, name, done, total):
+            self.left -= bool(done) and (name == step if step else name not in ("check", "pairs"))
+            if not self.left:
+                raise KeyboardInterrupt
+
+    attempts = 0
+    while not Store.at("store").names():
+        between(attempts := attempts + 1)
+        with contextlib.suppress(KeyboardInterrupt):
+            fit(rows, Store.at("store"), Settings(workers=1, **options), Impatient())
+    return mfpipe.open("store").embedding[:], attempts
 
 
 def disparity(a, b):

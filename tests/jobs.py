@@ -1,19 +1,20 @@
 import contextlib
+import tempfile
 
 import numpy as np
 
-from mfpipe.execution import Job, Monitor
+from mfpipe.execution import Job, Monitor, Size
 from mfpipe.execution.local import LocalExecutor
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.store import Checkpoint, Store
 
+SIZE = Size(1000, 3, 100, 12, 1000, 100, 12, 12, {}, memory=2**32)
+
 
 @contextlib.contextmanager
 def scratch_job():
-    store = Store.in_memory()
-    with contextlib.closing(LocalExecutor(2)) as executor:
-        yield Job(Checkpoint(store.files, "test"), executor, Monitor())
-    store.files.remove("")
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(LocalExecutor(2)) as executor:
+        yield Job(Checkpoint(Store.at(folder).files, "test"), executor, Monitor(), SIZE)
 
 
 def blocked(job, matrix, n_blocks):

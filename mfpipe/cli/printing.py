@@ -52,7 +52,10 @@ def describe_input(found: Found) -> Iterator[str]:
 def describe_fit(found: Found) -> Iterator[str]:
     yield from describe_input(found)
     if "solver" in found:
-        yield f"Eigensolve: {found['solver']}, residual {found['residual']:.1e}"
+        parts = f" in {found['solver_parts']} parts" * (found["solver_parts"] > 1)
+        yield f"Eigensolve: {found['solver']}{parts}, residual {found['residual']:.1e}"
+    if found.get("path_parts", 1) > 1:
+        yield f"Shortest paths: in {found['path_parts']} parts"
     yield f"Result {found['name']!r}: {found['n_components']} axes by {found['method']}, in {found['store']}"
 
 
@@ -85,7 +88,8 @@ def describe_plan(found: Found) -> Iterator[str]:
     yield f"{'stage':<12}{'will be':<10}{'memory':>11}{'disk':>11}  why"
     for each in found["stages"]:
         memory, disk = ("~" * each["estimate"] + size(each[key]) if each[key] else "" for key in FIGURES)
-        yield f"{each['name']:<12}{each['status']:<10}{memory:>11}{disk:>11}  {each['why']}"
+        why = "; ".join(filter(None, [each["why"], each["path"]]))
+        yield f"{each['name']:<12}{each['status']:<10}{memory:>11}{disk:>11}  {why}"
     memory, disk, budget = (size(found[key]) for key in (*FIGURES, "memory_budget_bytes"))
     yield f"Peak memory {memory}, of a budget of {budget}. Peak disk {disk}."
     if any(each["estimate"] for each in found["stages"]):

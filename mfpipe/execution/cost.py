@@ -5,7 +5,7 @@ from typing import Any
 
 MIB = 2**20
 BASE_BYTES = 300 * MIB  # Python with its libraries loaded and its kernels compiled.
-CACHE_BYTES = 256 * MIB
+CACHE_BYTES, LEAST_CACHE = 256 * MIB, 4 * MIB
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,18 @@ class Size:
     row_bytes: float  # Of a row as it is stored, with its sketch.
     k: float
     options: dict[str, Any]
+    memory: float = 0  # The budget of each process.
+    threads: int = 1
     # Known only once the graph exists:
     counted_edges: float = 0
+    entries: float = 0  # Of the matrix of an eigensolve.
     cut: float = 0
     diameter: float = 0
+
+    @property
+    def room(self) -> float:
+        """What is left of the budget for a stage's own use."""
+        return self.memory - BASE_BYTES - LEAST_CACHE
 
     @property
     def d(self) -> int:
@@ -45,7 +53,8 @@ class Cost:
     disk: float = 0
     scratch: float = 0  # Disk that is freed when the stage ends.
     estimate: bool = False  # Whether it depends on a graph that does not exist yet.
-    optional: float = 0  # The part of `shared` that the graph may turn out not to need.
+    optional: float = 0  # The part of the memory that the graph may turn out not to need.
+    path: str = ""  # How the work is done, if the budget decides that.
 
     @property
     def least(self) -> float:
@@ -64,11 +73,11 @@ class Limits:
     cache: int
 
     @classmethod
-    def within(cls, memory: float, threads: int, cost: Cost) -> "Limits":
-        spare = memory - BASE_BYTES - cost.shared
-        tasks = int(max(1, min(threads, spare // max(cost.task, 1))))
+    def within(cls, size: Size, cost: Cost) -> "Limits":
+        spare = size.room + LEAST_CACHE - cost.shared
+        tasks = int(max(1, min(size.threads, spare // max(cost.task, 1))))
         return cls(
-            tasks, int(max(4 * MIB, min(cost.cache, CACHE_BYTES * max(1, tasks // 2), spare - tasks * cost.task)))
+            tasks, int(max(LEAST_CACHE, min(cost.cache, CACHE_BYTES * max(1, tasks // 2), spare - tasks * cost.task)))
         )
 
     def peak(self, cost: Cost) -> int:

@@ -1,10 +1,13 @@
 """What a stage is given to do its work with."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from mfpipe.errors import InputError
+from mfpipe.execution.cost import MIB, Cost, Limits, Size
 from mfpipe.execution.executor import Executor
 from mfpipe.execution.monitor import Monitor
 from mfpipe.store import Checkpoint, Outputs, Step
@@ -18,10 +21,14 @@ class Job:
     checkpoint: Checkpoint
     executor: Executor
     monitor: Monitor
+    size: Size
     steps: dict[str, int] = field(default_factory=dict)
 
     def map(self, name: str, n_blocks: int, task: Callable[..., Outputs], *args: Any, keep: bool = True) -> Step:
-        """Store `task(*args, block)` for each block. Without `keep`, the step is freed when the stage ends."""
+        """Store `task(*args, block)` for each block. Without `keep`, the step is freed when the stage ends.
+
+        Progress is shown under the name up to its first dot.
+        """
         step = self.checkpoint.step(name)
         finished = step.finished()
         blocks = [block for block in range(n_blocks) if block not in finished]
@@ -44,10 +51,28 @@ class Job:
         self._run(name, partial(task, *args), list(range(n_blocks)), n_blocks, answers.__setitem__)
         return answers
 
+    def limit(self, cost: Cost) -> None:
+        """From here on, run only as many tasks at once as fit, now that their cost is known."""
+        if cost.task > self.size.room:
+            more = math.ceil((cost.task - self.size.room) / MIB)
+            raise InputError(
+                f"One task of the {self.checkpoint.stage} stage turns out to need {more:,} MiB more memory than the "
+                "budget leaves. Raise --memory, or each worker's --memory-limit, or pass --fit-rows to fit on a sample."
+            )
+        self.executor.limits = Limits.within(self.size, cost)
+
+    def start_over_unless(self, name: str, value: Any, *steps: str) -> None:
+        """Drop what an earlier attempt left of some steps, unless it made them from the same JSON value."""
+        files, folder = self.checkpoint.files, self.checkpoint.path
+        if files.load(f"{folder}/{name}.json") != value:
+            for step in steps:
+                files.remove(f"{folder}/{step}")
+            files.save(f"{folder}/{name}.json", value)
+
     def _run(
         self, name: str, task: Callable[[int], Any], blocks: list[int], total: int, take: Callable[[int, Any], None]
     ) -> None:
-        count = total - len(blocks)
+        name, count = name.partition(".")[0], total - len(blocks)
 
         def done(block: int, value: Any) -> None:
             nonlocal count

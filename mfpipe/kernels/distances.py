@@ -21,7 +21,7 @@ def all_distances(a: Rows, b: Rows, manhattan: bool, dtype: type = np.float32) -
     """(len(a), len(b)), all by subtraction."""
     m, n = a.shape[0], b.shape[0]
     distances: Array = np.empty((m, n), dtype)
-    for tile in tiles(n, 2**16 // m):
+    for tile in tiles(n, 2**16 // max(m, 1)):
         j, i = np.divmod(np.arange(tile.start * m, tile.stop * m), m)
         distances[:, tile] = pair_distances(a, b, i, j, manhattan).reshape(-1, m).T
     return distances

@@ -1,4 +1,4 @@
-"""A sparse matrix times two vectors, in little more than the time that SciPy takes for one."""
+"""Sparse products. Two vectors take little more than the time that SciPy takes for one."""
 
 from collections.abc import Callable
 
@@ -33,3 +33,12 @@ def _times_pair(starts: Array, columns: Array, values: Array, pair: Array, produ
             first += values[entry] * pair[columns[entry], 0]
             second += values[entry] * pair[columns[entry], 1]
         products[2 * row], products[2 * row + 1] = first, second
+
+
+@compiled
+def add_products(places: Array, values: Array, transposed: bool, vectors: Array, products: Array) -> None:
+    """Add the matrix with these (entries, 2) rows and columns, times the (b, n) vectors, to their products."""
+    to, source = int(transposed), 1 - int(transposed)
+    for vector in range(len(vectors)):
+        for entry in range(len(values)):
+            products[vector, places[entry, to]] += values[entry] * vectors[vector, places[entry, source]]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mfpipe.arrays import Array, Rows, tiles
+from mfpipe.arrays import Array, Rows, dense, tiles
 from mfpipe.kernels.distances import all_distances, squared_norms
 from mfpipe.kernels.jit import compiled, vectorised
 
@@ -54,7 +54,7 @@ def _square_tiles(queries: Rows, rows: Rows, manhattan: bool, reach: Array) -> I
         if manhattan:
             squares = all_distances(queries, rows[span], True, np.float64) ** 2
         else:
-            products = (queries.astype(np.float64) @ rows[span].astype(np.float64).T).toarray()
+            products = dense(queries.astype(np.float64) @ rows[span].astype(np.float64).T)
             squares = squared_norms(queries)[:, None] + squared_norms(rows[span]) - 2 * products
         yield np.arange(len(squares)), span.start, squares
 

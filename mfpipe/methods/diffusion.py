@@ -8,7 +8,7 @@ from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.spectral import eigensolve_cost
 from mfpipe.stages.affinity import Heat, affinity_cost, laplacian_rows, one_step, with_values
-from mfpipe.stages.eigensolve import matrix_facts, solve
+from mfpipe.stages.eigensolve import cuts_of, matrix_facts, solve
 from mfpipe.stages.graph import Graph, undirected
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.stages.partition import Cells
@@ -32,7 +32,7 @@ def kernel(
     heat = Heat(fitted, None if isinstance(bandwidth, str) else bandwidth / prepare["unit"])
     discounts = job.map("discounts", lists.n_blocks, _discounts, lists, heat, alpha)
     rows = job.map("rows", lists.n_blocks, _kernel_block, lists, heat, discounts)
-    return matrix_facts(job, fitted, rows) | {"bandwidth": heat.bandwidth}
+    return matrix_facts(fitted, rows) | {"bandwidth": heat.bandwidth}
 
 
 @stage(version=1, cost=partial(eigensolve_cost, kind="laplacian"))
@@ -41,12 +41,13 @@ def eigensolve(
     partition: Checkpoint,
     graph: Checkpoint,
     weights: Checkpoint,
+    cuts: Checkpoint,
     *,
     n_components: int,
     solver: str,
     diffusion_time: float,
 ) -> Facts:
-    return solve(job, "laplacian", Graph(graph, Cells(partition)), weights, n_components, solver, diffusion_time)
+    return solve(job, "laplacian", Graph(graph, Cells(partition)), weights, cuts, n_components, solver, diffusion_time)
 
 
 def place(model: Model, newcomers: Newcomers) -> Array:
@@ -72,4 +73,4 @@ def _kernel_block(lists: BlockedMatrix, heat: Heat, discounts: Step, block: int)
     )
 
 
-METHOD = Method((*ON_GRAPH, undirected, kernel, eigensolve), place)
+METHOD = Method((*ON_GRAPH, undirected, kernel, cuts_of("laplacian"), eigensolve), place)

@@ -9,7 +9,7 @@ from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.local import tangent_coordinates
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.stages.alignment import align, alignment_cost, patch_space, place
-from mfpipe.stages.eigensolve import eigensolve_of
+from mfpipe.stages.eigensolve import solving_stages
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.partition import Cells
 from mfpipe.store import Checkpoint
@@ -33,4 +33,4 @@ def _curvature(grams: Array, d: int) -> Array:
     return np.asarray(quadratic @ quadratic.mT + (d == 1) * STIFFNESS * (np.eye(design.shape[1]) - affine @ affine.mT))
 
 
-METHOD = Method((*ON_GRAPH, hessians, eigensolve_of("alignment")), place, needs_rows=True)
+METHOD = Method((*ON_GRAPH, hessians, *solving_stages("alignment")), place, needs_rows=True)

@@ -7,7 +7,8 @@ from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.paths import through_neighbors
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked import BlockedMatrix
-from mfpipe.solvers.geodesics import Geodesics, find_geodesics, geodesics_cost
+from mfpipe.solvers.geodesics import Geodesics, n_lanes
+from mfpipe.solvers.paths import Sources, paths_cost, shortest_paths
 from mfpipe.stages.graph import Graph, undirected
 from mfpipe.stages.landmarks import choose_landmarks
 from mfpipe.stages.model import Model, Newcomers
@@ -16,14 +17,15 @@ from mfpipe.stages.scaling import place_by_landmarks, scaling_stages
 from mfpipe.store import Checkpoint
 
 
-@stage(version=1, cost=geodesics_cost)
+@stage(version=1, cost=lambda size: paths_cost(size, size.edges, n_lanes(size)))
 def geodesics(
     job: Job, partition: Checkpoint, graph: Checkpoint, undirected: Checkpoint, *, n_landmarks: int | str, seed: int
 ) -> Facts:
     cells = Cells(partition)
-    choose_landmarks(job, Graph(graph, cells), n_landmarks, seed)
-    find_geodesics(job, Geodesics(job.checkpoint, cells), BlockedMatrix(undirected.step("rows"), "lists", cells.starts))
-    return {}
+    landmarks = choose_landmarks(job, Graph(graph, cells), n_landmarks, seed)
+    edges = BlockedMatrix(undirected.step("rows"), "lists", cells.starts)
+    paths = shortest_paths(job, "paths", edges, Sources(landmarks, Geodesics(job.checkpoint, cells).n_lanes), keep=True)
+    return {"paths": paths.layout, "summary": {"path_parts": paths.n_parts}}
 
 
 def place(model: Model, newcomers: Newcomers) -> Array:

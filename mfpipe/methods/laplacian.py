@@ -11,7 +11,7 @@ from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.stages.affinity import Heat, affinity_cost, laplacian_rows, one_step, with_values
 from mfpipe.stages.edges import both_ways, incoming_edges, reverse_edges
-from mfpipe.stages.eigensolve import eigensolve_of, matrix_facts
+from mfpipe.stages.eigensolve import matrix_facts, solving_stages
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.stages.partition import Cells
@@ -33,7 +33,7 @@ def affinities(
         rows = job.map(
             "rows", fitted.cells.n_blocks, _binary_block, fitted.lists, reverse_edges(job, "reverse", fitted.lists)
         )
-    return matrix_facts(job, fitted, rows) | {"heat": weights == "heat", "bandwidth": heat.bandwidth}
+    return matrix_facts(fitted, rows) | {"heat": weights == "heat", "bandwidth": heat.bandwidth}
 
 
 def place(model: Model, newcomers: Newcomers) -> Array:
@@ -56,4 +56,4 @@ def _binary_block(lists: BlockedMatrix, mail: Mail, block: int) -> Outputs:
     return laplacian_rows(with_values(edges, np.full(edges.nnz, 0.5)) + incoming, lists.starts[block])
 
 
-METHOD = Method((*ON_GRAPH, affinities, eigensolve_of("laplacian")), place)
+METHOD = Method((*ON_GRAPH, affinities, *solving_stages("laplacian")), place)

@@ -12,7 +12,7 @@ from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.stages.classes import open_classes
 from mfpipe.stages.edges import both_ways
-from mfpipe.stages.eigensolve import eigensolve_of, matrix_facts
+from mfpipe.stages.eigensolve import matrix_facts, solving_stages
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.stages.partition import Cells
@@ -37,7 +37,7 @@ def weights(job: Job, partition: Checkpoint, graph: Checkpoint, *, reg: float | 
         lists, anchors = open_classes(job, fitted)
     rows = job.map("rows", lists.n_blocks, _weigh_block, fitted, lists, anchors, rule)
     summary = {"reg": float(rule.read(0, "ridge")[0]), "patch_rank": rule.read(0, "rank") or None}
-    return matrix_facts(job, fitted, rows) | {"summary": summary}
+    return matrix_facts(fitted, rows) | {"summary": summary}
 
 
 def place(model: Model, newcomers: Newcomers) -> Array:
@@ -90,4 +90,4 @@ def _weigh_block(graph: Graph, lists: BlockedMatrix, anchors: BlockedMatrix | No
     return {"matrix": sp.eye_array(*rebuilt.shape, k=lists.starts[block], format="csr") - rebuilt}
 
 
-METHOD = Method((*ON_GRAPH, weights, eigensolve_of("normal")), place, needs_rows=True)
+METHOD = Method((*ON_GRAPH, weights, *solving_stages("normal")), place, needs_rows=True)

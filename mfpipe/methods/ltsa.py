@@ -9,7 +9,7 @@ from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.local import tangent_coordinates
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.stages.alignment import align, alignment_cost, patch_space, place
-from mfpipe.stages.eigensolve import eigensolve_of
+from mfpipe.stages.eigensolve import solving_stages
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.partition import Cells
 from mfpipe.store import Checkpoint
@@ -28,4 +28,4 @@ def _off_the_plane(grams: Array, d: int) -> Array:
     return np.eye(tangent.shape[1]) - 1 / tangent.shape[1] - tangent @ tangent.mT
 
 
-METHOD = Method((*ON_GRAPH, tangents, eigensolve_of("alignment")), place, needs_rows=True)
+METHOD = Method((*ON_GRAPH, tangents, *solving_stages("alignment")), place, needs_rows=True)

@@ -9,7 +9,7 @@ from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.local import barycentric_weights, leading_directions
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.stages.alignment import align, alignment_cost, patch_space, place
-from mfpipe.stages.eigensolve import eigensolve_of
+from mfpipe.stages.eigensolve import solving_stages
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.patches import patches
@@ -61,4 +61,4 @@ def _all_rebuildings(grams: Array, usual: float, ridge: float) -> Array:
     return penalty
 
 
-METHOD = Method((*ON_GRAPH, weight_sets, eigensolve_of("alignment")), place, needs_rows=True)
+METHOD = Method((*ON_GRAPH, weight_sets, *solving_stages("alignment")), place, needs_rows=True)

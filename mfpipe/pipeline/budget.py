@@ -51,7 +51,7 @@ def disk_bytes(stages: Sequence[Stage], size: Size) -> int:
     return int(peak)
 
 
-def refusal(stages: Sequence[Stage], size: Size, memory: int, store: Store, likely: bool = False) -> str | None:
+def refusal(stages: Sequence[Stage], size: Size, store: Store, likely: bool = False) -> str | None:
     """Why these stages cannot run, with what would help. None if they can.
 
     Unless `likely` is set, a graph that does not exist yet gets the benefit of the doubt.
@@ -60,17 +60,17 @@ def refusal(stages: Sequence[Stage], size: Size, memory: int, store: Store, like
         return None
     held = disk_bytes(stages, size) if store.in_process else 0
     needed, culprit = max((stage.cost(size).likely, stage.name) for stage in stages)
-    if (needed if likely else max(stage.cost(size).least for stage in stages)) + held > memory:
+    if (needed if likely else max(stage.cost(size).least for stage in stages)) + held > size.memory:
         cluster = size.options.get("scheduler")
         enough = math.ceil(1.02 * (needed + held) / (0.8 if cluster else 1) / (64 * MIB)) * 64
         fixes = [f"give each worker --memory-limit {enough}MiB" if cluster else f"pass --memory {enough}MiB"]
         if held:
             fixes.append("name a store on disk")
-        elif rows := _rows_that_fit(stages, size, memory):
+        elif rows := _rows_that_fit(stages, size):
             fixes.append(f"pass --fit-rows {rows} to fit on a sample")
         return (
             f"The {culprit} stage needs about {readable(needed + held)} of memory, "
-            f"but the budget is {readable(memory)}. To go on, {', or '.join(fixes)}."
+            f"but the budget is {readable(size.memory)}. To go on, {', or '.join(fixes)}."
         )
     if store.files.local:
         free = shutil.disk_usage(
@@ -85,8 +85,8 @@ def refusal(stages: Sequence[Stage], size: Size, memory: int, store: Store, like
     return None
 
 
-def require_room(stages: Sequence[Stage], size: Size, memory: int, store: Store) -> None:
-    if problem := refusal(stages, size, memory, store):
+def require_room(stages: Sequence[Stage], size: Size, store: Store) -> None:
+    if problem := refusal(stages, size, store):
         raise InputError(problem)
 
 
@@ -94,7 +94,7 @@ def readable(n_bytes: float) -> str:
     return ByteSize(n_bytes).human_readable(separator=" ")
 
 
-def _rows_that_fit(stages: Sequence[Stage], size: Size, memory: int) -> int | None:
+def _rows_that_fit(stages: Sequence[Stage], size: Size) -> int | None:
     """The largest round sample that fits, whichever way its eigensolve turns out."""
     if "method" not in size.options or size.options["metric"] == "precomputed":
         return None
@@ -105,9 +105,15 @@ def _rows_that_fit(stages: Sequence[Stage], size: Size, memory: int) -> int | No
         edges = size.counted_edges and size.counted_edges * share
         options = size.options | {"fit_rows": n}
         sample = dataclasses.replace(
-            size, n=n, block=block, counted_edges=edges, cut=size.cut * share**0.5, options=options
+            size,
+            n=n,
+            block=block,
+            counted_edges=edges,
+            entries=size.entries * share,
+            cut=size.cut * share**0.5,
+            options=options,
         )
-        return 1.05 * max(stage.cost(sample).likely for stage in stages) > memory
+        return 1.05 * max(stage.cost(sample).likely for stage in stages) > size.memory
 
     fitting = choices[: bisect.bisect_left(choices, True, key=too_many)]
     return fitting[-1] if fitting else None

@@ -40,7 +40,7 @@ def take_in(runner: Runner, opened: Source, settings: Reading, later: Sequence[S
     runner.options |= settings.model_dump()
     runner.shape = estimated_shape(opened)
     if later and not runner.store.checkpoints():
-        require_room(later, runner.size, runner.executor.memory, runner.store)
+        require_room(later, runner.size, runner.store)
     copy = bool(settings.scheduler) and opened.in_memory  # Workers elsewhere can read it only from the store.
     if not opened.in_memory:
         problem = f"cannot read {opened.name}. Put it on shared storage"

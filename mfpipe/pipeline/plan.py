@@ -41,20 +41,21 @@ def plan(source: Any, store: Store, settings: Settings, monitor: Monitor) -> dic
     rows = []
     for stage in stages:
         cost, reused = stage.cost(size), stage not in to_do
-        limits = Limits.within(executor.memory, executor.threads, cost)
+        limits = Limits.within(size, cost)
         resumed = not reused and stage is to_do[0] and begun is not None and bool(begun.steps())
         rows.append(
             {
                 "name": stage.name,
                 "status": "reused" if reused else "resumed" if resumed else "computed",
                 "why": _why(stage, to_do, resumed, store, settings),
+                "path": "" if reused else cost.path,
                 "tasks_at_once": limits.tasks,
                 "peak_memory_bytes": 0 if reused else limits.peak(cost),
                 "disk_bytes": 0 if reused else int(cost.disk),
                 "estimate": cost.estimate and not reused,
             }
         )
-    problem = refusal(to_do, size, executor.memory, store, likely=True)
+    problem = refusal(to_do, size, store, likely=True)
     return {
         "n_rows": size.n_rows,
         "n_columns": size.n_columns,

@@ -42,7 +42,8 @@ class Runner:
     @property
     def size(self) -> Size:
         ingest = self.checkpoints.get("ingest")
-        return size_of(ingest.manifest["facts"] if ingest else self.shape, self.options, self.checkpoints)
+        size = size_of(ingest.manifest["facts"] if ingest else self.shape, self.options, self.checkpoints)
+        return dataclasses.replace(size, memory=self.executor.memory, threads=self.executor.threads)
 
     def repairing(self, work: Callable[[], T]) -> T:
         """Do `work`, which walks stages. After damage, or a passing fault of object storage, walk them again: each
@@ -101,9 +102,9 @@ class Runner:
 
     def _ensure(self, stage: Stage, before: Callable[[Job], None] | None, later: Sequence[Stage]) -> StageReport:
         started = time.perf_counter()
-        self.executor.limits = Limits.within(self.executor.memory, self.executor.threads, stage.cost(self.size))
+        self.executor.limits = Limits.within(self.size, stage.cost(self.size))
         if before:
-            before(Job(Checkpoint(self.store.files, stage.name), self.executor, self.monitor))
+            before(Job(Checkpoint(self.store.files, stage.name), self.executor, self.monitor, self.size))
         needs = [self._provide(name) for name in stage.needs]
         options = {name: self.options[name] for name in stage.options}
         upstream = [need for need in needs if isinstance(need, Checkpoint)]
@@ -133,9 +134,9 @@ class Runner:
         inputs: list[str],
         work: Callable[[Job], Facts],
     ) -> Status:
-        require_room([stage, *later], self.size, self.executor.memory, self.store)
+        require_room([stage, *later], self.size, self.store)
         self.lease.confirm()
-        resumed, job = checkpoint.begin(inputs), Job(checkpoint, self.executor, self.monitor)
+        resumed, job = checkpoint.begin(inputs), Job(checkpoint, self.executor, self.monitor, self.size)
         finished = checkpoint.finish(inputs, job.steps, work(job))
         self.executor.forget()
         if not finished:

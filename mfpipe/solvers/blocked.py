@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Sparse
+from mfpipe.arrays import Array, Sparse, groups, stack
 from mfpipe.store import Step
 
 
@@ -26,19 +26,37 @@ class BlockedMatrix:
     def block(self, block: int) -> Sparse:
         return self.step.read(block, self.name)
 
+    def read_once(self, block: int) -> Sparse:
+        return self.step.read_once(block, self.name)
+
     @property
     def n_entries(self) -> int:
         return sum(self.step.shape(block, self.name)[0] for block in range(self.n_blocks))
 
-    def whole(self) -> Sparse:
-        """All blocks in one matrix, without ever holding them twice."""
-        total = self.n_entries
+    @property
+    def weighted(self) -> bool:
+        """Whether the step also holds each row's `mass`, as that of a Laplacian does."""
+        return "mass" in self.step.receipt(0)["arrays"]
+
+    def masses(self, ids: Array) -> Array:
+        return self.step.gather("mass", self.starts, ids) if self.weighted else np.ones(len(ids))
+
+    def take(self, ids: Array) -> Sparse:
+        """A copy of some rows, by ascending id."""
+        owners = list(groups(np.searchsorted(self.starts, ids, side="right") - 1)) or [(0, ids)]
+        return stack([self.read_once(block)[ids[at] - self.starts[block]] for block, at in owners])
+
+    def whole(self, blocks: range | None = None) -> Sparse:
+        """All blocks, or a run of them, in one matrix, without ever holding them twice."""
+        blocks = blocks or range(self.n_blocks)
+        starts = self.starts[blocks.start : blocks.stop + 1] - self.starts[blocks.start]
+        total = sum(self.step.shape(block, self.name)[0] for block in blocks)
         index = np.int32 if max(total, self.n_rows) < 2**31 else np.int64
-        values = np.empty(total, self.step.receipt(0)["arrays"][self.name][0]["dtype"])
-        columns, indptr = np.empty(total, index), np.zeros(self.n_rows + 1, index)
-        for block in range(self.n_blocks):
-            rows, start = self.step.read_once(block, self.name), self.starts[block]
-            first = indptr[start]
+        columns, indptr = np.empty(total, index), np.zeros(starts[-1] + 1, index)
+        for block, start in zip(blocks, starts, strict=False):
+            rows, first = self.read_once(block), indptr[start]
+            if block == blocks.start:
+                values = np.empty(total, rows.dtype)
             values[first : first + rows.nnz], columns[first : first + rows.nnz] = rows.data, rows.indices
             indptr[start : start + len(rows.indptr)] = first + rows.indptr.astype(index)
-        return sp.csr_array((values, columns, indptr), shape=(self.n_rows, self.n_rows))
+        return sp.csr_array((values, columns, indptr), shape=(starts[-1], self.n_rows))

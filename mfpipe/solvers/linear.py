@@ -1,81 +1,68 @@
-"""Two ways to solve with a graph's matrix, which suit opposite data."""
-
-from collections.abc import Callable
-from functools import partial
-from typing import Any, Protocol
+"""Solving with a graph's matrix without a factor. That is quick in many dimensions, where paths are short."""
 
 import numpy as np
-import scipy.sparse.linalg
+import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Sparse
-from mfpipe.errors import ConvergenceError
-from mfpipe.kernels.products import by_pairs, times_pair
+from mfpipe.solvers.vectors import Operator, Space, Vectors
 
 TOLERANCE = 1e-9
 RESTARTS = 5
+STALLED = "The iterative solve did not converge. Pass --solver direct, or more --n-neighbors."
 
 
-class Solver(Protocol):
-    def solve(self, right: Array, transposed: bool = False) -> Array:
-        """The (n, b) solutions for (n, b) right-hand sides."""
+def bicgstab(space: Space, times: Operator, right: Vectors, random: Vectors, most_steps: int) -> Vectors | None:
+    """Van der Vorst (1992), on all the columns as one system. None if it fails.
 
-
-class DirectSolver:
-    """A sparse LU factor. It is small when the data has few intrinsic dimensions, so that the graph has thin cuts."""
-
-    def __init__(self, matrix: Sparse, pivot: bool) -> None:
-        """A positive definite matrix needs no pivoting."""
-        try:
-            # Narrower panels than SuperLU's own suit a graph's small supernodes. Wider ones would overrun its buffers.
-            options = {"SymmetricMode": True, "PanelSize": 6, "Relax": 1}
-            self._factor = scipy.sparse.linalg.splu(
-                matrix.T, "MMD_AT_PLUS_A", diag_pivot_thresh=1e-3 * pivot, options=options
-            )
-        except RuntimeError as error:
-            raise ConvergenceError(
-                f"The graph's matrix cannot be factored ({error}). Try more --n-neighbors."
-            ) from None
-
-    def solve(self, right: Array, transposed: bool = False) -> Array:
-        return self._factor.solve(right, "N" if transposed else "T")
-
-
-class IterativeSolver:
-    """Krylov solves without a factor. They are quick when the data has many dimensions, so that paths are short."""
-
-    def __init__(self, matrix: Sparse, most_steps: int, patient: bool) -> None:
-        self._matrices, self._most_steps = (matrix, matrix.T.tocsr()), most_steps
-        # BiCGSTAB is the quickest, but can fail. If there is no other path, a slow and steady method then takes over.
-        self._methods: list[Callable[..., Array]] = [self._bicgstab, *[self._lsqr] * patient]
-
-    def solve(self, right: Array, transposed: bool = False) -> Array:
-        """Two columns at a time, scaled alike, as one system of twice the size."""
-        n, scales = len(right), np.linalg.norm(right, axis=0) + 1e-300
-        forward, backward = (partial(times_pair, self._matrices[side]) for side in (transposed, not transposed))
-        doubled = scipy.sparse.linalg.LinearOperator((2 * n, 2 * n), forward, backward, dtype=np.float64)
-        return by_pairs(partial(self._solve, doubled), right / scales) * scales
-
-    def _solve(self, matrix: Any, right: Array) -> Array:
-        while self._methods:
-            with np.errstate(all="ignore"):
-                solution = self._methods[0](matrix, right)
-                if np.linalg.norm(matrix @ solution - right) <= 1e3 * TOLERANCE * np.linalg.norm(right):
-                    return solution
-            del self._methods[0]
-        raise ConvergenceError("The iterative solve did not converge. Pass --solver direct, or more --n-neighbors.")
-
-    def _bicgstab(self, matrix: Any, right: Array) -> Array:
-        """It breaks down if its residual turns orthogonal to the first one, which is likely if that is sparse. So it
-        starts from a dense guess, and starts again from where it broke down."""
-        solution = np.random.default_rng(0).standard_normal(len(right)) / np.sqrt(len(right))
+    It breaks down if its residual turns orthogonal to the first one, which is likely if that is sparse. So it starts
+    from a dense `random` guess, and starts again from where it broke down.
+    """
+    solution, goal = random * space.n**-0.5, TOLERANCE**2 * space.dots((right, right))[0]
+    with np.errstate(all="ignore"):
         for _ in range(RESTARTS):
-            solution, status = scipy.sparse.linalg.bicgstab(
-                matrix, right, solution, rtol=TOLERANCE, maxiter=self._most_steps
-            )
-            if status >= 0:
+            solution, broke = _iterate(space, times, right, solution, goal, most_steps)
+            if not broke:
                 break
-        return solution
+        return solution if solves(space, times, right, solution) else None
 
-    def _lsqr(self, matrix: Any, right: Array) -> Array:
-        limit = 10 * self._most_steps
-        return scipy.sparse.linalg.lsqr(matrix, right, atol=0, btol=TOLERANCE, conlim=0, iter_lim=limit)[0]
+
+def solves(space: Space, times: Operator, right: Vectors, solution: Vectors) -> bool:
+    error = times(solution) - right
+    left, whole = space.dots((error, error), (right, right))
+    return bool(left <= (1e3 * TOLERANCE) ** 2 * whole)
+
+
+def _iterate(
+    space: Space, times: Operator, right: Vectors, solution: Vectors, goal: float, most_steps: int
+) -> tuple[Vectors, bool]:
+    residual = shadow = direction = space.held(right - times(solution))
+    (rho,) = space.dots((shadow, shadow))
+    for _ in range(most_steps):
+        image = times(direction)
+        alpha = rho / space.dots((shadow, image))[0]
+        if not np.isfinite(alpha):
+            return solution, True
+        turned = times(half := space.held(residual - alpha * image))
+        across, square, left, shadowed, along = space.dots(
+            (turned, half), (turned, turned), (half, half), (shadow, half), (shadow, turned)
+        )
+        omega = across / square if square else 0.0
+        solution = space.held(solution + alpha * direction + omega * half)
+        if left - omega * across <= goal:
+            break
+        before, rho = rho, shadowed - omega * along
+        if not (abs(rho) > 1e-32 and abs(omega) > 1e-32):
+            return solution, True
+        residual = half - omega * turned
+        direction = space.held(residual + (rho / before * alpha / omega) * (direction - omega * image))
+    return solution, False
+
+
+def most_visited(matrix: Sparse, eligible: Array) -> tuple[float, int]:
+    """The eligible row where a random walk is likeliest to be, after its share of the visits."""
+    walk = sp.csr_array((np.abs(matrix.data), matrix.indices, matrix.indptr), shape=matrix.shape)
+    visits, totals = np.ones(matrix.shape[0]), walk.sum(axis=1)
+    for _ in range(8):
+        visits = (visits / totals) @ walk
+    row = int(np.argmax(visits * eligible))
+    return float(visits[row] * eligible[row]), row

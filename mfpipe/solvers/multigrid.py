@@ -5,7 +5,7 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Sparse
-from mfpipe.solvers.lanczos import Operator
+from mfpipe.solvers.vectors import Operator
 
 
 def multigrid(matrix: Sparse, null: Array) -> Operator:
@@ -17,7 +17,7 @@ def multigrid(matrix: Sparse, null: Array) -> Operator:
 
     levels = smoothed_aggregation_solver(
         matrix,
-        null[:, None],
+        null,
         strength=None,
         smooth=("jacobi", {"weighting": "local", "omega": 1.8}),
         improve_candidates=None,
@@ -40,4 +40,4 @@ def multigrid(matrix: Sparse, null: Array) -> Operator:
             guess += damping * (right - own @ guess)
         return guess
 
-    return lambda block: cycle(np.ascontiguousarray(block))
+    return lambda block: np.asfortranarray(cycle(np.ascontiguousarray(block)))

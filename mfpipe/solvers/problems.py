@@ -5,131 +5,74 @@
 - "alignment": a positive semidefinite sum of patches' matrices, with the constant vector as null vector.
 """
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from typing import Protocol, TypeAlias
 
 import numpy as np
-import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components
 
-from mfpipe.arrays import Array, Sparse, entry_rows
-from mfpipe.kernels.paths import relax
-from mfpipe.kernels.products import by_pairs, times_pair
+from mfpipe.arrays import Array
 from mfpipe.solvers.lanczos import Accuracy, Eigenproblem
-from mfpipe.solvers.linear import DirectSolver, IterativeSolver, Solver
-from mfpipe.solvers.multigrid import multigrid
-
-Kind = Literal["normal", "laplacian", "alignment"]
+from mfpipe.solvers.shapes import Kind, Shape
+from mfpipe.solvers.vectors import Operator, Space, Vectors, norms, outside
 
 SHIFT = 1e-14  # Of the mean diagonal: just above the rounding of a symmetric matrix.
-QUICK_TO_FACTOR = 5000  # Rows.
+
+Solve: TypeAlias = Callable[[Vectors, bool], Vectors]  # With the matrix, or if told to with its transpose.
 
 
-@dataclass(frozen=True)
-class Shape:
-    """Of a piece's graph."""
-
-    n: float
-    entries: float
-    cut: float  # The widest level of a breadth-first search.
-    diameter: float  # The number of levels.
-
-    @classmethod
-    def of(cls, matrix: Sparse, root: int, n: int) -> "Shape":
-        hops = np.full(matrix.shape[0], np.inf, np.float32)
-        hops[root] = 0
-        steps = sp.csr_array((np.ones(matrix.nnz, np.float32), matrix.indices, matrix.indptr), shape=matrix.shape)
-        relax(steps, hops, np.array([root]))
-        levels = np.bincount(hops[np.isfinite(hops)].astype(np.int64))
-        return cls(n, matrix.nnz, int(levels.max() * min(n / levels.sum(), 2)), len(levels))
+class System(Protocol):
+    """A piece's matrix, divided on both sides by the roots of any masses."""
 
     @property
-    def is_thick(self) -> bool:
-        """A factor ends in a dense block as wide as the cut. A Krylov solve crosses the graph a number of times."""
-        return self.cut**3 > 1000 * self.diameter * self.entries
+    def space(self) -> Space: ...
 
     @property
-    def factor_bytes(self) -> float:
-        """A fit to SuperLU's measured peaks: the fill of a flat sheet, and the dense blocks of the widest cuts."""
-        return 8.1 * self.entries * math.log2(self.n + 2) + 40 * self.cut**2
+    def null(self) -> Vectors:
+        """Those roots, as one column of unit length."""
 
-    def paths(self, kind: Kind, choice: str, room: float) -> list[str]:
-        """The paths to try, in order, given the memory that is left for a factor."""
-        if choice != "auto":
-            return [choice]
-        if self.is_thick or (kind == "laplacian" and self.n > QUICK_TO_FACTOR):
-            return ["iterative", *["direct"] * (self.factor_bytes <= room)]
-        return ["direct"]
+    @property
+    def mean_diagonal(self) -> float: ...
+
+    def pinned(self, most_steps: int, patient: bool) -> tuple[Solve, Vectors]:
+        """The matrix with 1 added to a diagonal entry in its closed class, and that row's unit vector."""
+
+    def shifted(self, shift: float) -> Solve:
+        """The factor of a symmetric matrix with this much added to its diagonal."""
+
+    def times(self, block: Vectors) -> Vectors: ...
+
+    def rough_inverse(self, shift: float, thin: bool) -> Operator: ...
 
 
-# A problem, and how its eigenvalues turn into those of the matrix.
-Posed = tuple[Eigenproblem, Callable[[Array], Array]]
-
-
-def pose(kind: Kind, path: str, matrix: Sparse, mass: Array, shape: Shape, last_chance: bool) -> Posed:
-    """The problem's eigenvectors are the wanted ones times the root of the mass."""
-    root = np.sqrt(mass)
-    null = root / np.linalg.norm(root)
+def pose(
+    kind: Kind, path: str, system: System, shape: Shape, last_chance: bool
+) -> tuple[Eigenproblem, Callable[[Array], Array]]:
+    """A problem whose eigenvectors are the wanted ones times the root of the mass, and how its eigenvalues turn into
+    those of the matrix."""
+    space, null, shift = system.space, system.null, SHIFT * system.mean_diagonal
     if kind == "normal":
-        return _normal(
-            matrix, null, path, 20_000 if last_chance else int(100 * shape.diameter), last_chance
-        ), np.reciprocal
-    if kind == "laplacian":
-        scaled = matrix.data / root[entry_rows(matrix)] / root[matrix.indices]
-        matrix = sp.csr_array((scaled, matrix.indices, matrix.indptr), shape=matrix.shape)
-    diagonal = matrix.diagonal()
-    shift = SHIFT * diagonal.mean()
+        return _normal(system, 20_000 if last_chance else int(100 * shape.diameter), last_chance), np.reciprocal
     if path == "direct":
-        matrix.setdiag(diagonal + shift)  # In place, since no path is tried after this one.
-        factor = DirectSolver(matrix, pivot=False)
-        return Eigenproblem(_deflated(factor, null), null), lambda values: np.maximum(1 / values - shift, 0)
+        solve = system.shifted(shift)
+        problem = Eigenproblem(space, lambda block: outside(space, solve(block, False), null), null)
+        return problem, lambda values: np.maximum(1 / values - shift, 0)
     # Multigrid suits a thin graph. On a thick one its coarse levels fill in, and short paths make it needless.
-    thin = kind == "laplacian" and not shape.is_thick
-    precondition = multigrid(matrix, null) if thin else lambda block: block / (diagonal + shift)[:, None]
+    precondition = system.rough_inverse(shift, thin=kind == "laplacian" and not shape.is_thick)
     accuracy = Accuracy(angle=1e-3, floor=1e3 * shift, most_steps=20_000 if last_chance else 3000)
-    return Eigenproblem(
-        lambda block: -by_pairs(partial(times_pair, matrix), block), null, accuracy, precondition
-    ), np.abs
+    return Eigenproblem(space, lambda block: system.times(block) * -1, null, accuracy, precondition), np.abs
 
 
-def _deflated(factor: Solver, null: Array) -> Callable[[Array], Array]:
-    def apply(block: Array) -> Array:
-        solved = factor.solve(block)
-        return solved - np.outer(null, null @ solved)
-
-    return apply
-
-
-def _normal(matrix: Sparse, null: Array, path: str, most_steps: int, last_chance: bool) -> Eigenproblem:
+def _normal(system: System, most_steps: int, last_chance: bool) -> Eigenproblem:
     """The pseudo-inverse of AᵀA, for vectors of mean zero.
 
     AᵀA is never formed: its wanted eigenvalues reach 1e-14, below its own rounding. Pinning one row makes A regular,
     and two solves with that do instead, with the left null vector of A removed in between.
     """
-    row, pinned = _well_inside(matrix), sp.csr_array((matrix.data.copy(), matrix.indices, matrix.indptr), matrix.shape)
-    pinned[row, row] += 1
-    solver: Solver = (
-        DirectSolver(pinned, pivot=True) if path == "direct" else IterativeSolver(pinned, most_steps, last_chance)
-    )
-    left = solver.solve(np.eye(len(null), 1, -row), transposed=True)
-    left /= np.linalg.norm(left)
-    finish = _deflated(solver, null)
+    space, (solve, unit) = system.space, system.pinned(most_steps, last_chance)
+    left = solve(unit, True)
+    left = left * (1 / norms(space, left))
 
-    def apply(block: Array) -> Array:
-        half = solver.solve(block, transposed=True)
-        return finish(half - left @ (left.T @ half))
+    def apply(block: Vectors) -> Vectors:
+        return outside(space, solve(outside(space, solve(block, True), left), False), system.null)
 
-    return Eigenproblem(apply, null)
-
-
-def _well_inside(matrix: Sparse) -> int:
-    """A row in the closed class where a long random walk is likely to be."""
-    walk = sp.csr_array((np.abs(matrix.data), matrix.indices, matrix.indptr), shape=matrix.shape)
-    visits, totals = np.ones(matrix.shape[0]), walk.sum(axis=1)
-    for _ in range(8):
-        visits = (visits / totals) @ walk
-    labels = connected_components(walk, connection="strong")[1]
-    return int(np.argmax(visits * (labels == np.bincount(labels).argmax())))
+    return Eigenproblem(space, apply, system.null)

@@ -1,143 +1,214 @@
-"""The smallest eigenvectors of a stored matrix after the constant one, for each piece."""
+"""The smallest eigenvectors of a stored matrix after the constant one, for each piece.
 
+One task solves all the pieces of a small matrix. Otherwise small pieces are solved in bundles, a task for each, and
+a large one is split: its solve is steered from here, and its matrix, factor and vectors stay in the store.
+"""
+
+import dataclasses
+import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Sparse, groups
+from mfpipe.arrays import Array, Sparse, groups, offsets
 from mfpipe.errors import ConvergenceError
-from mfpipe.execution import Cost, Facts, Job, Size
-from mfpipe.execution.cost import BASE_BYTES
+from mfpipe.execution import MIB, Cost, Facts, Job, Size
+from mfpipe.execution.shuffle import Columns, Mail, shuffle
+from mfpipe.execution.threads import single_threaded
 from mfpipe.solvers.blocked import BlockedMatrix
+from mfpipe.solvers.components import find_components
 from mfpipe.solvers.lanczos import Eigenpairs, basis_size, largest_eigenpairs
-from mfpipe.solvers.problems import Kind, Shape, pose
-from mfpipe.store import Checkpoint, Outputs, Segments, Step
+from mfpipe.solvers.parts import Piece
+from mfpipe.solvers.problems import System, pose
+from mfpipe.solvers.shapes import Kind, Shape
+from mfpipe.solvers.split import PART_ENTRIES, Split
+from mfpipe.solvers.vectors import Tall
+from mfpipe.solvers.whole import Whole
+from mfpipe.store import Checkpoint, Outputs, Step
 
 WORTH_SAVING = 2000  # Rows in a piece whose solve saves its state.
-UNDETERMINED = 1e-13  # A sum of patches with one more eigenvalue than wanted below this cannot tell them apart.
+BUNDLE_ENTRIES = 2**18
+QUICKER_SPLIT = 3e6  # Entries, from which dense fronts beat SuperLU even with memory to spare.
 BYTES_PER_ENTRY = {"normal": 32, "laplacian": 50, "alignment": 14}  # The matrix, its copies and any multigrid.
 
 
 def matrix_entries(size: Size, kind: Kind) -> float:
     """An alignment matrix also links the neighbours of a row to each other."""
-    return size.n + (size.edges if size.cut or kind != "alignment" else 3 * size.edges)
+    return size.entries or size.n + size.edges * (3 if kind == "alignment" else 1)
 
 
 def eigensolve_cost(size: Size, kind: Kind) -> Cost:
+    """In one task if there is room, unless a split factor would be quicker. Otherwise split, if that takes less."""
+    shape = Shape(size.n, matrix_entries(size, kind), size.cut, size.diameter)
+    whole, split = _whole_cost(size, shape, kind), _split_cost(size, shape, kind)
+    quicker = shape.entries >= QUICKER_SPLIT and shape.paths(kind, size.options["solver"], 0) == ["direct"]
+    cost = (
+        split
+        if split and (whole.shared > max(size.room, split.task) or (quicker and split.task <= size.room))
+        else whole
+    )
+    return dataclasses.replace(cost, disk=8 * size.d * size.n, estimate=not size.cut)
+
+
+def _whole_cost(size: Size, shape: Shape, kind: Kind) -> Cost:
     """One task holds the matrix, the Lanczos basis and, on the direct path, the factor."""
-    shape, choice = Shape(size.n, matrix_entries(size, kind), size.cut, size.diameter), size.options["solver"]
+    choice = size.options["solver"]
     factor = shape.factor_bytes * (shape.paths(kind, choice, 0)[0] == "direct")
     return Cost(
-        shared=_without_factor(size.n, shape.entries, size.d, kind)
-        + max(factor, 12 * shape.entries * (kind == "alignment")),
+        shared=_without_factor(shape, size.d, kind) + max(factor, 12 * shape.entries * (kind == "alignment")),
         optional=factor * (choice == "auto" and not size.cut),
-        disk=8 * size.d * size.n,
         scratch=32 * basis_size(size.d) * size.n,
-        estimate=not size.cut,
+        path="in one task",
     )
 
 
-def _without_factor(n: float, entries: float, count: int, kind: Kind) -> float:
-    return BYTES_PER_ENTRY[kind] * entries + 8 * n * (2 * basis_size(count) + 4 * count + 8)
+def _split_cost(size: Size, shape: Shape, kind: Kind) -> Cost | None:
+    """A task holds one part, or one dense front. The widest front is measured before it is made."""
+    path = shape.split_path(size.options["solver"])
+    if path == "direct" and size.options["metric"] == "precomputed":  # Its rows lie in no order that could be cut.
+        return None
+    entries = min(shape.entries, PART_ENTRIES[path] + (path == "iterative") * size.block * shape.entries / size.n)
+    task = max(64 * entries, 24 * basis_size(size.d) * entries * size.n / shape.entries) + 40 * MIB
+    scratch = 16 * shape.entries + 40 * basis_size(size.d) * size.n
+    if path == "iterative":
+        return Cost(task=task, cache=8 * (2 + size.d) * size.n, scratch=scratch, path="in parts, without a factor")
+    cut = shape.cut or shape.entries / size.n * math.sqrt(size.n) / 10
+    front = 20 * (2 * cut) ** 2
+    return Cost(
+        task=max(task, 200 * entries, front),
+        optional=max(0, front - max(task, 200 * entries)) * (not shape.cut),
+        cache=64 * MIB,
+        scratch=scratch + shape.factor_bytes * (1 if kind == "normal" else 0.5),
+        path="in parts, with the factor in the store",
+    )
 
 
-def survey_matrix(job: Job, matrix: BlockedMatrix, pieces: Step) -> dict[str, float]:
-    """The facts about a matrix from which the cost of its eigensolve follows."""
-    found = job.once("levels", _levels, matrix, pieces, keep=False)
-    return {
-        "counted_edges": matrix.n_entries - matrix.n_rows,
-        "cut": found.read(0, "cut"),
-        "diameter": found.read(0, "diameter"),
-    }
-
-
-def _levels(blocked: BlockedMatrix, pieces: Step) -> Outputs:
-    """Those of the largest piece."""
-    members = np.flatnonzero(np.concatenate(pieces.collect("piece", blocked.n_blocks)) == 0)
-    shape = Shape.of(blocked.whole(), members[0], len(members))
-    return {"cut": shape.cut, "diameter": shape.diameter}
+def _without_factor(shape: Shape, count: int, kind: Kind) -> float:
+    return BYTES_PER_ENTRY[kind] * shape.entries + 8 * shape.n * (2 * basis_size(count) + 4 * count + 8)
 
 
 @dataclass(frozen=True)
-class _Request:
-    checkpoint: Checkpoint
+class Request:
     kind: Kind
+    matrix: BlockedMatrix
+    labels: Step  # With the `piece` of each row.
+    cells: Step  # With the `cell_sizes` of each block.
+    shapes: Step
     count: int
     choice: str
-    room: float
+
+    def shape(self, piece: int) -> Shape:
+        return Shape(*self.shapes.read(0, "shapes")[piece].tolist())
 
 
-def smallest_eigenvectors(
-    job: Job, kind: Kind, matrix: BlockedMatrix, pieces: Step, count: int, choice: str
-) -> tuple[Step, Facts]:
-    """A step with the `vectors`, in a segment for each block, and each piece's `eigenvalues`; and a report.
+def smallest_eigenvectors(job: Job, request: Request) -> tuple[Mail, list[Facts]]:
+    """Each block's `ids` and `vectors`, and a report on each piece, with one eigenvalue more than was asked for.
 
-    In every piece, each vector has a mean square of 1, weighted by the `mass` that a Laplacian's step also holds.
+    In every piece, each vector has a mean square of 1, weighted by any masses.
     """
-    room = job.executor.memory - BASE_BYTES - _without_factor(matrix.n_rows, matrix.n_entries, count, kind)
-    solved = job.once(
-        "solve", _solve_pieces, _Request(job.checkpoint, kind, count, choice, room), matrix, pieces, keep=False
+    n, entries = request.shapes.read(0, "shapes")[:, :2].T
+    if eigensolve_cost(job.size, request.kind).shared:
+        n_split, bounds = 0, [0, len(n)]
+        room = job.size.room - _without_factor(Shape(n.sum(), entries.sum(), 0, 0), request.count, request.kind)
+    else:
+        n_split = int(np.max(np.flatnonzero(entries > BUNDLE_ENTRIES), initial=-1)) + 1
+        firsts = np.unique(offsets(entries[n_split:].astype(np.int64))[:-1] // BUNDLE_ENTRIES, return_index=True)[1]
+        bounds, room = [*(n_split + firsts).tolist(), len(n)], 64 * MIB
+
+    found, reports = _solve_split(job, request, n_split) if n_split else ([], [])
+    bundles = job.map(
+        f"solve.{n_split}-{len(bounds)}",
+        len(bounds) - 1,
+        _solve_bundle,
+        job.checkpoint,
+        request,
+        bounds,
+        room,
+        keep=False,
     )
-    return solved, solved.read(0, "report")
+    found += [(bundles, bundle) for bundle in range(len(bounds) - 1)]
+    reports += [report for each in bundles.collect("reports", len(bounds) - 1) for report in each]
+    starts = request.matrix.starts
+    return shuffle(
+        job, f"return.{n_split}-{len(bounds)}", len(found), len(starts) - 1, partial(_send, found, starts)
+    ), reports
 
 
-def _solve_pieces(request: _Request, blocked: BlockedMatrix, pieces: Step) -> Outputs:
-    piece = np.concatenate(pieces.collect("piece", blocked.n_blocks))
-    masses = (
-        np.concatenate(blocked.step.collect("mass", blocked.n_blocks))
-        if request.kind == "laplacian"
-        else np.ones(len(piece))
+def _send(found: list[tuple[Step, int]], starts: Array, source: int) -> tuple[Array, Columns]:
+    columns = {name: found[source][0].read_once(found[source][1], name) for name in ("ids", "vectors")}
+    return np.searchsorted(starts, columns["ids"], side="right") - 1, columns
+
+
+def _solve(
+    request: Request, piece: int, path: str, system: System, last_chance: bool, state: Step | None = None
+) -> tuple[Eigenpairs, Facts]:
+    problem, restore = pose(request.kind, path, system, request.shape(piece), last_chance)
+    pairs = largest_eigenpairs(problem, request.count, state)
+    values = restore(np.append(pairs.values, pairs.following)).tolist()
+    return pairs, {
+        "solver": path,
+        "values": values,
+        "residual": pairs.residual,
+        "angle": pairs.angle,
+        "steps": pairs.steps,
+    }
+
+
+def _solve_split(job: Job, request: Request, n_pieces: int) -> tuple[list[tuple[Step, int]], list[Facts]]:
+    matrix, found, reports = request.matrix, [], []
+    cell_starts = offsets(np.concatenate(request.cells.collect("cell_sizes", matrix.n_blocks)))
+    classes = find_components(job, "classes", matrix, "strong") if request.kind == "normal" else None
+    for number in range(n_pieces):
+        shape, piece = request.shape(number), Piece(matrix, request.labels, number, cell_starts)
+        system = Split(job, piece, shape, path := shape.split_path(request.choice), classes)
+        with single_threaded():
+            pairs, report = _solve(request, number, path, system, last_chance=True)
+        step = system.space.run("vectors", _unweighted, system.members, pairs.vectors * math.sqrt(system.mass)).step
+        found += [(step, part) for part in range(system.space.n_parts)]
+        reports.append(report | {"mass": system.mass, "n_parts": system.space.n_parts})
+    return found, reports
+
+
+def _unweighted(members: Step, vectors: Tall, part: int) -> Outputs:
+    ids = members.read(part, "ids")
+    return {"ids": ids, "vectors": vectors.part(part, len(ids)) / members.read(part, "block").T}
+
+
+def _solve_bundle(checkpoint: Checkpoint, request: Request, bounds: list[int], room: float, bundle: int) -> Outputs:
+    matrix, (first, last) = request.matrix, bounds[bundle : bundle + 2]
+    labels = (request.labels.read(block, "piece") for block in range(matrix.n_blocks))
+    ids = np.concatenate(
+        [
+            start + np.flatnonzero((own >= first) & (own < last))
+            for start, own in zip(matrix.starts, labels, strict=False)
+        ]
     )
-    vectors, parts, reports = np.zeros((len(piece), request.count)), _split(blocked.whole(), piece), []
-    for number in range(len(parts)):
-        members, part = parts.pop(0)
-        path, values, pairs = _solve(request, number, part, masses[members])
-        vectors[members] = pairs.vectors * np.sqrt(masses[members].sum() / masses[members, None])
-        reports.append((path, values, pairs.residual, pairs.angle, pairs.steps))
-    paths, eigenvalues, residuals, angles, steps = zip(*reports, strict=True)
-    report = {
-        "solver": paths[0],
-        "eigenvalues": eigenvalues[0][:-1].tolist(),
-        "residual": max(residuals),
-        "residual_over_gap": max(angles),
-        "lanczos_steps": max(steps),
-    }
-    total = float(masses[piece >= 0].sum())
-    return {
-        "vectors": Segments(vectors, blocked.starts),
-        "eigenvalues": np.array(eigenvalues)[:, :-1],
-        "undetermined": request.kind == "alignment"
-        and bool(0 <= eigenvalues[0][-1] < UNDETERMINED and len(piece) > request.count + 2),
-        "mass": total,
-        "report": report,
-    }
+    piece = request.labels.gather("piece", matrix.starts, ids)
+    vectors, parts, reports = np.empty((len(ids), request.count)), _squares(matrix.take(ids), ids, piece), []
+    for number in range(first, last):
+        members, square = parts.pop(0)
+        masses, shape = matrix.masses(ids[members]), request.shape(number)
+        for path in (paths := shape.paths(request.kind, request.choice, room)):
+            state = checkpoint.step(f"state-{path}-{number}") if shape.n >= WORTH_SAVING else None
+            try:
+                system = Whole(square, masses if matrix.weighted else None, path)
+                pairs, report = _solve(request, number, path, system, path == paths[-1], state)
+                break
+            except ConvergenceError:
+                if path == paths[-1]:
+                    raise
+        vectors[members] = pairs.vectors * np.sqrt(masses.sum() / masses[:, None])
+        reports.append(report | {"mass": float(masses.sum()), "n_parts": 1})
+    return {"ids": ids, "vectors": vectors, "reports": reports}
 
 
-def _split(matrix: Sparse, piece: Array) -> list[tuple[Array, Sparse]]:
-    """Each piece's rows, and its own square matrix."""
-    position, parts = np.zeros(len(piece), matrix.indices.dtype), []
-    for number, members in groups(piece):
-        if number >= 0:
-            position[members], rows = np.arange(len(members)), matrix[members]
-            np.take(position, rows.indices, out=rows.indices, mode="clip")
-            parts.append((members, sp.csr_array((rows.data, rows.indices, rows.indptr), shape=(len(members),) * 2)))
+def _squares(rows: Sparse, ids: Array, piece: Array) -> list[tuple[Array, Sparse]]:
+    """Where each piece's rows stand, and its own square matrix."""
+    position, parts = np.zeros(rows.shape[1], rows.indices.dtype), []  # Only the pages in use take memory.
+    for _, members in groups(piece):
+        position[ids[members]], own = np.arange(len(members)), rows if len(members) == len(ids) else rows[members]
+        np.take(position, own.indices, out=own.indices, mode="clip")
+        parts.append((members, sp.csr_array((own.data, own.indices, own.indptr), shape=(len(members),) * 2)))
     return parts
-
-
-def _solve(request: _Request, piece: int, matrix: Sparse, mass: Array) -> tuple[str, Array, Eigenpairs]:
-    shape = Shape.of(matrix, 0, len(mass))
-    *first, last = shape.paths(request.kind, request.choice, request.room)
-
-    def attempt(path: str) -> tuple[str, Array, Eigenpairs]:
-        state = request.checkpoint.step(f"state-{path}-{piece}") if shape.n >= WORTH_SAVING else None
-        problem, restore = pose(request.kind, path, matrix, mass, shape, last_chance=path == last)
-        pairs = largest_eigenpairs(problem, request.count, state)
-        return path, restore(np.append(pairs.values, pairs.following)), pairs
-
-    for path in first:
-        try:
-            return attempt(path)
-        except ConvergenceError:
-            continue
-    return attempt(last)

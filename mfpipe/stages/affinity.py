@@ -19,7 +19,6 @@ def affinity_cost(size: Size) -> Cost:
     matrix = 12 * (size.edges + size.n)
     return Cost(
         task=140 * size.k * size.block,
-        shared=1.4 * matrix,
         cache=16 * size.n,
         disk=matrix,
         scratch=matrix,

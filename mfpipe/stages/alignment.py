@@ -29,9 +29,7 @@ LOOSE = 1e-3  # The weight of the plain spring that holds a patch too small for 
 def alignment_cost(size: Size) -> Cost:
     matrix = 12 * matrix_entries(size, "alignment")
     task = patches_cost(size).task + 40 * size.block * matrix / 12 / size.n
-    return Cost(
-        task=task, shared=1.4 * matrix, cache=size.n * size.row_bytes, disk=matrix, scratch=1.3 * matrix, estimate=True
-    )
+    return Cost(task=task, cache=size.n * size.row_bytes, disk=matrix, scratch=1.3 * matrix, estimate=True)
 
 
 def patch_space(job: Job, graph: Graph, method: str, n_components: int, least: int) -> str:
@@ -45,7 +43,7 @@ def patch_space(job: Job, graph: Graph, method: str, n_components: int, least: i
 def align(job: Job, graph: Graph, space: str, penalty: Penalty, least: int) -> Facts:
     n_blocks = graph.cells.n_blocks
     mail = shuffle(job, "patches", n_blocks, n_blocks, partial(_penalise, graph, space, penalty, least))
-    return matrix_facts(job, graph, job.map("rows", n_blocks, _add_up, graph, mail)) | {"space": space}
+    return matrix_facts(graph, job.map("rows", n_blocks, _add_up, graph, mail)) | {"space": space}
 
 
 def place(model: Model, newcomers: Newcomers) -> Array:

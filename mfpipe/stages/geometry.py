@@ -1,27 +1,31 @@
 """How well distances along the graph are kept, how well they could be, and whether the graph has short circuits."""
 
+import dataclasses
+
 import numpy as np
 
 from mfpipe.arrays import Array, leading_entries
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.distances import all_distances
 from mfpipe.kernels.mds import landmark_mds, triangulate
-from mfpipe.kernels.paths import relax
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.geodesics import Geodesics
+from mfpipe.solvers.paths import Paths, Sources, paths_cost, shortest_paths
 from mfpipe.stages.edges import both_ways
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.model import Model
-from mfpipe.store import Checkpoint, Outputs, Step, cache
+from mfpipe.store import Checkpoint, Outputs, Step
 
-N_SOURCES, PER_TASK = 40, 4
+N_SOURCES, THIN_SOURCES = 40, 8
 MOST_TARGETS = 2000
 THIN_NEIGHBORS = 7
 MORE_AXES = 4
 
 
 def _cost(size: Size) -> Cost:
-    return Cost(task=12 * size.n + 110 * THIN_NEIGHBORS * size.block, shared=8 * size.edges + 4 * size.n)
+    paths = paths_cost(size, size.edges, N_SOURCES)
+    task = max(paths.task, 110 * THIN_NEIGHBORS * size.block)
+    return dataclasses.replace(paths, task=task, disk=0, scratch=1.2 * paths.disk + paths.scratch)
 
 
 @stage(version=1, cost=_cost)
@@ -29,16 +33,14 @@ def geometry(job: Job, model: Model, scores: Checkpoint, undirected: Checkpoint 
     """Within the largest piece, from sources that are not landmarks. A method with no graph has straight lines."""
     queries, graph = scores.step("queries"), model.graph
     chosen = job.once("chosen", _choose, model, queries, keep=False)
-    if undirected is None:
-        full, thin = job.once("lines", _straight, queries, chosen, graph.cells.metric, keep=False), None
-    else:
+    n_targets, full, thin = len(chosen.read(0, "ids")), None, None
+    if undirected is not None and n_targets:
         edges = BlockedMatrix(undirected.step("rows"), "lists", graph.cells.starts)
-        full = job.map("paths", N_SOURCES // PER_TASK, _paths, edges, queries, chosen, keep=False)
+        full = shortest_paths(job, "paths", edges, Sources(chosen, min(N_SOURCES, n_targets)))
         nearest = BlockedMatrix(job.map("nearest", edges.n_blocks, _thin, graph, keep=False), "lists", edges.starts)
-        thin = job.map(
-            "thin-paths", 2, _paths, both_ways(job, "thin", nearest, keep=False), queries, chosen, keep=False
-        )
-    return dict(job.once("figures", _figures, queries, chosen, full, thin).read(0, "figures"))
+        thinned = both_ways(job, "thin", nearest, keep=False)
+        thin = shortest_paths(job, "thin-paths", thinned, Sources(chosen, min(THIN_SOURCES, n_targets)))
+    return dict(job.once("figures", _figures, queries, chosen, graph.cells.metric, full, thin).read(0, "figures"))
 
 
 def _choose(model: Model, queries: Step) -> Outputs:
@@ -48,27 +50,12 @@ def _choose(model: Model, queries: Step) -> Outputs:
     inside = np.random.default_rng(0).permutation(inside)
     if "geodesics" in model.checkpoints:  # Isomap fits its landmarks' distances best, which would flatter it.
         inside = inside[np.argsort(np.isin(ids[inside], Geodesics(model["geodesics"], model.cells).ids), kind="stable")]
-    return {"targets": inside[:MOST_TARGETS]}
+    targets = inside[:MOST_TARGETS]
+    return {"targets": targets, "ids": ids[targets], "bounds": np.array([0, len(targets)])}
 
 
 def _thin(graph: Graph, block: int) -> Outputs:
     return {"lists": leading_entries(graph.lists.block(block), THIN_NEIGHBORS)}
-
-
-def _paths(graph: BlockedMatrix, queries: Step, chosen: Step, task: int) -> Outputs:
-    edges, targets = cache.resident.get(graph.step, graph.whole), queries.read(0, "ids")[chosen.read(0, "targets")]
-    found = [np.empty((0, len(targets)), np.float32)]
-    for source in targets[task * PER_TASK : (task + 1) * PER_TASK]:
-        distances = np.full(graph.n_rows, np.inf, np.float32)
-        distances[source] = 0
-        relax(edges, distances, np.array([source]))
-        found.append(distances[None, targets])
-    return {"distances": np.concatenate(found)}
-
-
-def _straight(queries: Step, chosen: Step, metric: str) -> Outputs:
-    rows = queries.read(0, "input")[chosen.read(0, "targets")]
-    return {"distances": all_distances(rows[:N_SOURCES], rows, metric == "manhattan")}
 
 
 def _residual_variances(true: Array, points: Array) -> list[float]:
@@ -81,9 +68,10 @@ def _residual_variances(true: Array, points: Array) -> list[float]:
     return residuals
 
 
-def _figures(queries: Step, chosen: Step, full: Step, thin: Step | None) -> Outputs:
+def _figures(queries: Step, chosen: Step, metric: str, full: Paths | None, thin: Paths | None) -> Outputs:
     targets = chosen.read(0, "targets")
-    true = np.concatenate(full.collect("distances", len(full.finished())))
+    rows = queries.read(0, "input")[targets]
+    true = full.to_sources(len(targets)) if full else all_distances(rows[:N_SOURCES], rows, metric == "manhattan")
     figures = {space: _residual_variances(true, queries.read(0, space)[targets]) for space in ("embedding", "pca")}
     best, detours = figures["embedding"], 1.0
     if len(true) > 2:
@@ -91,7 +79,7 @@ def _figures(queries: Step, chosen: Step, full: Step, thin: Step | None) -> Outp
         best = _residual_variances(true, triangulate(true, np.arange(len(targets)), operator) + shift)
     if thin:
         # Fewer edges lengthen all long paths alike, unless some of the edges that went were short cuts.
-        longer = np.concatenate(thin.collect("distances", 2))
+        longer = thin.to_sources(len(targets))
         far = np.isfinite(longer) & (true[: len(longer)] > np.quantile(true, 0.25)) if true.size else longer > 0
         if far.sum() > 100:
             detours = float(np.divide(*np.quantile(longer[far] / true[: len(longer)][far], [0.95, 0.1])))

@@ -25,14 +25,13 @@ class Patches:
 
 
 def patches_cost(size: Size) -> Cost:
-    """Of a stage that turns patches into a matrix, and then surveys all of it."""
+    """Of a stage that turns patches into a matrix."""
     task = (
         size.block * (size.row_bytes + 110 * size.k) + min(2 * GATHERED_BYTES, 2 * size.n * size.row_bytes) + 16 * MIB
     )
     matrix = 12 * (size.edges + size.n)
     return Cost(
         task=task,
-        shared=matrix + 24 * size.n,
         cache=size.n * size.row_bytes,
         disk=matrix,
         scratch=matrix,

@@ -12,6 +12,7 @@ from mfpipe.execution.threads import single_threaded
 from mfpipe.kernels.moments import Moments
 from mfpipe.kernels.projection import Projection
 from mfpipe.solvers.lanczos import Accuracy, Eigenproblem, largest_eigenpairs
+from mfpipe.solvers.vectors import InMemory
 from mfpipe.store import Outputs, Step
 
 Read: TypeAlias = Callable[[int], Rows]
@@ -49,11 +50,13 @@ def fit_principal_axes(job: Job, read: Read, n_blocks: int, n_columns: int, coun
         name = hashlib.sha256(block.tobytes()).hexdigest()[:16]  # A resumed solve finds the passes that it had made.
         given = job.checkpoint.step(f"given-{name}")
         given.write(0, {"block": block})
-        parts = job.map(f"pass-{name}", n_tasks, _product, read, n_blocks, n_tasks, total, given, keep=False)
+        parts = job.map(f"pass.{name}", n_tasks, _product, read, n_blocks, n_tasks, total, given, keep=False)
         return sum((parts.read_once(task, "product") for task in range(n_tasks)), np.zeros_like(block))
 
     with single_threaded():
-        pairs = largest_eigenpairs(Eigenproblem(scatter_times, np.zeros(n_columns), ACCURACY), count)
+        pairs = largest_eigenpairs(
+            Eigenproblem(InMemory(n_columns), scatter_times, np.zeros((n_columns, 1)), ACCURACY), count
+        )
     return job.once("principal", _outputs, total, pairs.values, pairs.vectors)
 
 

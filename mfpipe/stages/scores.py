@@ -133,7 +133,8 @@ def _positions(ids: Array, queries: Step) -> Array:
 
 def _search(spaces: Spaces, queries: Step, k: int, block: int) -> Outputs:
     ids = spaces.ids(block)
-    own, found = _positions(ids, queries), {}
+    own = _positions(ids, queries)
+    found: Outputs = {}
     for space in SPACES:
         points, reach = spaces.points(space, ids), queries.read(0, f"{space}-reach")
         at, squares = nearest_in(queries.read(0, space), own, points, k, spaces.manhattan(space), reach)

@@ -128,7 +128,7 @@ class Checkpoint:
 
     @property
     def _suspect(self) -> bool:
-        return bool(self.files.fs.exists(self.files.locate(f"{self.path}/damaged.json")))
+        return self.files.exists(f"{self.path}/damaged.json")
 
     def _load(self, name: str) -> Any:
         with contextlib.suppress(DamageError):

@@ -61,7 +61,7 @@ def read_array(files: Files, stored: Stored, segment: int | None = None) -> Arra
     first, last = (0, len(stored["crc32c"])) if segment is None else (segment, segment + 1)
     bounds, shape = stored["bounds"][first : last + 1], stored["shape"]
     if bounds[0] == bounds[-1]:
-        return np.empty((0, *shape[1:]), stored["dtype"])
+        return np.empty(shape if segment is None else (0, *shape[1:]), stored["dtype"])
     try:
         raw = files.read(stored["path"], bounds[0], bounds[-1])
     except FileNotFoundError:

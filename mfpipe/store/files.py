@@ -13,6 +13,7 @@ import fsspec
 import google_crc32c
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
 
 from mfpipe.arrays import Array
 from mfpipe.errors import InputError, MfpipeError
@@ -105,23 +106,37 @@ class Files:
 
     def names(self, path: str) -> list[str]:
         """What a folder holds, without files that are still being written."""
+        if isinstance(self.fs, MemoryFileSystem):
+            skipped = len(self.locate(path)) + 1
+            return sorted({file[skipped:].partition("/")[0] for file in self._in_memory(path)} - {""})
         try:
             found = self.fs.ls(self.locate(path), detail=False)
         except FileNotFoundError:
             return []
         return sorted(name.rstrip("/").rpartition("/")[2] for name in found if not name.endswith(".partial"))
 
+    def exists(self, path: str) -> bool:
+        return bool(self.fs.isfile(self.locate(path)))
+
     def dump(self) -> dict[str, bytes]:
-        """Every file, by its path."""
-        root = self.locate("")
-        return {path.removeprefix(f"{root}/"): self.fs.cat_file(path) for path in self.fs.find(root)}
+        """Every file of a store in memory, by its path."""
+        return {path.removeprefix(f"{self.locate('')}/"): self.fs.cat_file(path) for path in self._in_memory("")}
 
     def size(self, path: str) -> int:
         return sum(entry["size"] for entry in self.fs.find(self.locate(path), detail=True).values())
 
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self.fs.rm(self.locate(path), recursive=True)
+            if isinstance(self.fs, MemoryFileSystem):
+                for file in self._in_memory(path):
+                    self.fs.rm_file(file)
+            else:
+                self.fs.rm(self.locate(path), recursive=True)
+
+    def _in_memory(self, path: str) -> list[str]:
+        """The files at or below a path. fsspec would scan every store in memory once for each file that it removes."""
+        prefix = f"{self.locate(path)}/"
+        return [file for file in list(self.fs.store) if file.startswith(prefix) or file == prefix[:-1]]
 
 
 def _seal(content: Any) -> int:

@@ -102,11 +102,11 @@ class Step:
         """Make the block count as not done."""
         self.files.remove(self._receipt_path(block))
 
-    def remove(self, block: int) -> None:
-        """Free a block that is no longer needed."""
-        self.discard(block)
-        for name in self.files.names(self.path):
-            self.files.remove(f"{self.path}/{name}/{block}")
+    def free(self, block: int | str = "", name: str | None = None) -> None:
+        """Remove arrays that no task will read again: all, or those of one block or name. The blocks still count as
+        done. Should they be wanted after all, they are found missing and made again."""
+        for each in [name] if name else set(self.files.names(self.path)) - {"receipts"}:
+            self.files.remove(f"{self.path}/{each}/{block}")
 
     def _receipt_path(self, block: int) -> str:
         return f"{self.path}/receipts/{block}.json"

@@ -1,6 +1,5 @@
 """What every registered method must do. test_placing.py and test_untidy.py hold more of it."""
 
-import contextlib
 from typing import get_args
 
 import numpy as np
@@ -9,11 +8,10 @@ import scipy.sparse as sp
 
 import mfpipe
 from mfpipe.execution import Monitor
-from mfpipe.pipeline.fit import fit
 from mfpipe.pipeline.plan import plan
 from mfpipe.settings import MethodName, Settings
 from mfpipe.store import Store
-from tests.helpers import GRAPH_METHODS, disparity, embed, statuses
+from tests.helpers import GRAPH_METHODS, disparity, embed, interrupted, statuses
 
 pytestmark = pytest.mark.parametrize("method", get_args(MethodName))
 
@@ -42,21 +40,12 @@ def test_identical_rows_share_coordinates(method, roll):
 
 
 def test_a_run_cut_off_again_and_again_ends_in_the_same_bits(method, roll):
-    class Impatient(Monitor):
-        blocks = 0
-
-        def progress(self, step, done, total):
-            self.blocks += bool(done) and step not in ("check", "pairs")
-            if self.blocks == 15:
-                raise KeyboardInterrupt
-
-    settings, attempts = Settings(method=method, block_rows=600, workers=1), 0
-    while not Store.at("store").names():
-        attempts += 1
-        with contextlib.suppress(KeyboardInterrupt):
-            fit(roll[0], Store.at("store"), settings, Impatient())
+    (found, attempts), settings = (
+        interrupted(roll[0], 15, method=method, block_rows=600),
+        Settings(method=method, block_rows=600),
+    )
     assert attempts > 2
-    np.testing.assert_array_equal(mfpipe.open("store").embedding[:], embed(roll[0], method=method, block_rows=600))
+    np.testing.assert_array_equal(found, embed(roll[0], method=method, block_rows=600))
     assert set(statuses(plan(roll[0], Store.at("store"), settings, Monitor())).values()) == {"reused"}
 
 

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from mfpipe import ConvergenceError
-from mfpipe.solvers import lanczos
+from mfpipe.solvers import lanczos, saving
+from mfpipe.solvers.vectors import InMemory
 from mfpipe.store import Step, Store
 
-NULL = np.eye(500)[0]
+NULL = np.eye(500, 1)
 
 
 def diagonal(values):
@@ -13,7 +14,9 @@ def diagonal(values):
 
 
 def solve(operator, count, state=None, **accuracy):
-    return lanczos.largest_eigenpairs(lanczos.Eigenproblem(operator, NULL, lanczos.Accuracy(**accuracy)), count, state)
+    return lanczos.largest_eigenpairs(
+        lanczos.Eigenproblem(InMemory(500), operator, NULL, lanczos.Accuracy(**accuracy)), count, state
+    )
 
 
 def test_a_repeated_eigenvalue_is_found_twice_in_few_steps():
@@ -30,7 +33,7 @@ def test_the_true_angle_is_as_small_as_reported_whatever_the_gap(gap):
 
 
 def test_a_solve_that_was_cut_off_goes_on_from_its_state(monkeypatch):
-    monkeypatch.setattr(lanczos, "WORK_PER_SAVE", 0)
+    monkeypatch.setattr(saving, "WORK_PER_SAVE", 0)
     operator, calls = diagonal(np.linspace(1, 0.01, 499) ** 8), []
 
     def counted(block):
