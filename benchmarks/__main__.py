@@ -6,12 +6,12 @@ import tempfile
 from pathlib import Path
 
 import mfpipe
-from benchmarks import fits, judging, parts, pictures, placing, readers, scale
+from benchmarks import fits, judging, learned, parts, pictures, placing, readers, scale
 from benchmarks.harness import Bench
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for module in (fits, judging, parts, pictures, placing, readers, scale)
+    for module in (fits, judging, learned, parts, pictures, placing, readers, scale)
     for benchmark in module.BENCHMARKS
 }
 

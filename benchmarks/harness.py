@@ -12,9 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from scipy.spatial import KDTree
 
 from benchmarks.workloads import Workload
 from mfpipe.datasets import r_squared
+
+WARM_UP_ROWS = {"recipe": 50_000, "umap_learn": 50_000, "opentsne": 10_000}  # These take other paths on few rows.
 
 
 @dataclass
@@ -75,21 +78,29 @@ class Bench:
             measure([sys.executable, script, name, workload.path, self.output], may_fail=True), workload
         )
 
-    def versus(self, peer, workload, *options, axes=slice(None)):
-        """Print one row of a table. Both sides first run on a small input, so that neither pays for compiling."""
-        self.axes = axes
+    def versus(self, peers, workload, *options, axes=slice(None)):
+        """Print a row for each peer. All first run on a small input, so that none pays for compiling."""
+        self.axes, peers = axes, [peers] if isinstance(peers, str) else peers
         warm_up = Workload("warm-up", self.scratch / "warm-up.npy")
-        np.save(warm_up.path, np.load(workload.path, mmap_mode="r")[: 50_000 if peer == "recipe" else 2000])
-        self.ours(warm_up, *options), self.peer(peer, warm_up)
-        ours, theirs = self.ours(workload, *options), self.peer(peer, workload)
-        report(
-            f"{' '.join(options)}, {workload.name}", ours, f"{peer}: {theirs}", f"{theirs.seconds / ours.seconds:.1f}x"
-        )
+        np.save(warm_up.path, np.load(workload.path, mmap_mode="r")[: WARM_UP_ROWS.get(peers[0], 2000)])
+        self.ours(warm_up, *options), self.peer(peers[0], warm_up)
+        ours = self.ours(workload, *options)
+        for peer in peers:
+            theirs = self.peer(peer, workload)
+            ratio = f"{theirs.seconds / ours.seconds:.1f}x"
+            report(f"{' '.join(options)}, {workload.name}", ours, f"{peer}: {theirs}", ratio)
 
     def _scored(self, measured, workload):
         if workload.truth and not measured.failure:
             measured.facts["R²"] = r_squared(np.load(self.output), np.load(workload.truth)[:, self.axes])
+        if workload.labels is not None and not measured.failure:
+            measured.facts["10-NN accuracy"] = knn_accuracy(np.load(self.output), workload.labels)
         return measured
+
+
+def knn_accuracy(embedding, labels):
+    theirs = labels[KDTree(embedding).query(embedding, 11)[1][:, 1:]]
+    return np.mean(np.eye(labels.max() + 1)[theirs].sum(axis=1).argmax(axis=1) == labels)
 
 
 def report(*cells):

@@ -78,6 +78,27 @@ def sklearn_incremental_pca(rows):
     return IncrementalPCA(2, batch_size=10_000).fit_transform(rows)
 
 
+def umap_learn(rows, compatible=False):
+    """Its newer search and optimiser, and no seed, so that it may use all cores."""
+    from umap import UMAP
+
+    return UMAP(n_jobs=-1, compatibility_layout=compatible).fit_transform(rows)
+
+
+def umap_learn_default(rows):
+    return umap_learn(rows, compatible=True)
+
+
+def opentsne(rows, search="pynndescent"):
+    from openTSNE import TSNE
+
+    return np.asarray(TSNE(n_jobs=-1, neighbors=search, random_state=0).fit(rows))
+
+
+def opentsne_default(rows):
+    return opentsne(rows, "auto")
+
+
 if __name__ == "__main__":
     peer, source, output = sys.argv[1:]
     np.save(output, globals()[peer](np.load(source, mmap_mode="r" if "incremental" in peer else None)))

@@ -4,7 +4,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY mfpipe mfpipe
 RUN python -m venv /opt/venv \
-    && /opt/venv/bin/pip install --no-cache-dir --constraint constraints.txt ".[all]"
+    && /opt/venv/bin/pip install --no-cache-dir --constraint constraints.txt ".[s3]"
 
 FROM python:3.11-slim
 # The user who owns the mounted data.

@@ -12,14 +12,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Rows, entry_rows, stack
+from mfpipe.errors import InputError
 from mfpipe.execution import Monitor
 from mfpipe.io.sources import address_of
 from mfpipe.pipeline.evaluate import estimate_dimension, evaluate, labels_of
 from mfpipe.pipeline.export import export, sheet_of
 from mfpipe.pipeline.fit import fit, neighbor_graph
 from mfpipe.pipeline.fitted import Fitted
-from mfpipe.pipeline.transform import Mapped, invert, transform
-from mfpipe.settings import DEFAULT_STORE, Comparing, Reading, Resources, Searching, Settings
+from mfpipe.pipeline.transform import Mapped, generate, invert, transform
+from mfpipe.settings import DEFAULT_STORE, Comparing, Reading, Resources, Sampling, Searching, Settings
 from mfpipe.store import Store
 
 if TYPE_CHECKING:
@@ -89,6 +90,19 @@ class Result:
         """(m, n_columns) rows in the input space that have about these coordinates."""
         return self._map(invert, coordinates, output, options)
 
+    def log_density(self, new: Any, **options: Any) -> Array:
+        """(m,) the natural logarithm of a normalizing flow's density at each row."""
+        if not self._fitted.model.log_density:
+            raise InputError(f"{self.summary['method']} has no density. Fit method='normalizing-flow'.")
+        return np.asarray(self._map(transform, new, None, options, "log_density"))
+
+    def sample(self, rows: int, *, output: Address | None = None, **options: Any) -> Any:
+        """(rows, n_columns) new rows from a VAE or a normalizing flow. `seed` picks the draw."""
+        settings = Sampling.parse(options | {"rows": rows})
+        with self._working_store(passing=not output and not settings.scheduler) as store:
+            made = generate(self._fitted, store, settings, Monitor(), os.fspath(output) if output else None)
+        return made.summary if output else made.arrays["values"]
+
     def evaluate(self, labels: Any = None, **options: Any) -> dict[str, Any]:
         """What `mfpipe evaluate --json` prints. `labels` is a column, a key, a file, or one label for each row."""
         return evaluate(self._fitted, labels_of(self._fitted, labels), Resources.parse(options), Monitor()).figures
@@ -117,15 +131,13 @@ class Result:
         array: str = "values",
     ) -> Any:
         reading = Reading.parse(options)
-        # An array that has gone tomorrow is not worth a checkpoint, and so needs no right to write to the store.
-        passing = address_of(source) is None and not reading.scheduler
-        store = Store.in_memory() if passing else self._fitted.store
-        try:
+        with self._working_store(passing=address_of(source) is None and not reading.scheduler) as store:
             mapped = job(self._fitted, source, store, reading, Monitor(), os.fspath(output) if output else None)
-        finally:
-            if passing:
-                store.files.remove("")
         return mapped.summary if output else mapped.arrays[array]
+
+    def _working_store(self, passing: bool) -> contextlib.AbstractContextManager[Store]:
+        """An array that has gone tomorrow is not worth a checkpoint, and so needs no right to write to the store."""
+        return _store_in_passing(None, None) if passing else contextlib.nullcontext(self._fitted.store)
 
     def _array(self, name: str) -> "zarr.Array[Any]":
         import zarr

@@ -48,6 +48,11 @@ def entry_rows(rows: Sparse) -> Array:
     return np.repeat(np.arange(rows.shape[0], dtype=rows.indices.dtype), np.diff(rows.indptr))
 
 
+def with_values(rows: Sparse, values: Array) -> Sparse:
+    """The same entries with other values."""
+    return sp.csr_array((values, rows.indices, rows.indptr), shape=rows.shape)
+
+
 def keep_entries(rows: Sparse, keep: Array) -> Sparse:
     """Only the stored entries marked in `keep`."""
     if keep.all():

@@ -5,7 +5,17 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, PositiveInt, ValidationError, create_model
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    create_model,
+    field_serializer,
+)
 
 from mfpipe.errors import InputError
 
@@ -13,7 +23,21 @@ DEFAULT_STORE = "mfpipe.zarr"
 
 # The registry: each name is a module in mfpipe.methods, with "_" for "-".
 MethodName = Literal[
-    "isomap", "lle", "modified-lle", "hessian-lle", "ltsa", "laplacian", "diffusion", "pca", "classical-mds"
+    "isomap",
+    "lle",
+    "modified-lle",
+    "hessian-lle",
+    "ltsa",
+    "laplacian",
+    "diffusion",
+    "pca",
+    "classical-mds",
+    "umap",
+    "tsne",
+    "autoencoder",
+    "vae",
+    "contrastive",
+    "normalizing-flow",
 ]
 
 LABELS = "A column, key or file of labels, for scores and colour. It is not embedded."
@@ -94,7 +118,11 @@ class Reading(Resources):
 class Searching(Reading):
     """How the neighbour graph is made."""
 
-    n_neighbors: PositiveInt = Field(12, description="Neighbours of each row, not counting the row itself.")
+    n_neighbors: PositiveInt | None = Field(
+        None,
+        description="Neighbours of each row, not counting itself. Default: 12, but 15 for UMAP, and for t-SNE "
+        "three times the perplexity.",
+    )
     radius: Positive | None = Field(None, description="Link all rows within this distance, in place of --n-neighbors.")
     pca: PositiveInt | None = Field(None, description="First reduce the columns to this many principal components.")
     metric: Literal["euclidean", "cosine", "correlation", "manhattan", "precomputed"] = Field(
@@ -104,6 +132,13 @@ class Searching(Reading):
         0.95, gt=0, le=1, description="Least measured share of true neighbours found. 1 is exact search."
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Seed of every random choice.")
+
+    @field_serializer("n_neighbors")
+    def _or_usual(self, given: Any) -> Any:
+        return given or self._usual_neighbors()
+
+    def _usual_neighbors(self) -> int:
+        return 12
 
     def model_post_init(self, context: Any) -> None:
         if self.radius and "n_neighbors" in self.model_fields_set:
@@ -148,6 +183,19 @@ class Settings(Searching):
     diffusion_time: float = Field(
         1.0, ge=0, allow_inf_nan=False, description="Diffusion maps: steps of the random walk."
     )
+    min_dist: float = Field(0.1, ge=0, le=1, description="UMAP: how tightly neighbours may be packed.")
+    perplexity: Annotated[float, Field(gt=1, le=300)] | None = Field(
+        None, description="t-SNE: the effective number of neighbours. Default: 30, or a third of --n-neighbors."
+    )
+    max_steps: PositiveInt = Field(10_000, description="Neural methods: the most batches to train on.")
+    device: str = Field(
+        "auto",
+        pattern=r"^(auto|cpu|mps|(cuda|xpu)(:\d{1,2})?)$",
+        description="Neural methods: where to train, such as cpu or cuda:1. 'auto' takes a GPU if there is one.",
+    )
+
+    def _usual_neighbors(self) -> int:
+        return {"umap": 15, "tsne": round(3 * (self.perplexity or 30))}.get(self.method, 12)
 
     def model_post_init(self, context: Any) -> None:
         super().model_post_init(context)
@@ -183,6 +231,11 @@ class Choosing(Resources):
 
 class Placing(Choosing, Reading):
     """How new rows are read. The fit's own key, columns and --invalid apply unless these are given."""
+
+
+class Sampling(Choosing):
+    rows: PositiveInt = Field(1000, description="How many rows to generate.")
+    seed: int = Field(0, ge=0, lt=2**31, description="Seed of the draw.")
 
 
 class Judging(Choosing):

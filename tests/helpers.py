@@ -16,6 +16,13 @@ from mfpipe.settings import Settings
 from mfpipe.store import Store
 
 GRAPH_METHODS = ["isomap", "lle", "modified-lle", "hessian-lle", "ltsa", "laplacian", "diffusion"]
+NEURAL = ["autoencoder", "vae", "contrastive", "normalizing-flow"]
+OPTIMISED = ["umap", "tsne", *NEURAL]
+
+
+def brief(method):
+    """The options for a method, with little training."""
+    return {"method": method} | ({"max_steps": 60 if method in NEURAL[2:] else 200} if method in NEURAL else {})
 
 
 def embed(source, **options):

@@ -2,9 +2,11 @@ import contextlib
 import tempfile
 
 import numpy as np
+import pytest
 
-from mfpipe.execution import Job, Monitor, Size
+from mfpipe.execution import Cost, Job, Monitor, Size
 from mfpipe.execution.local import LocalExecutor
+from mfpipe.solvers import paths, spectral, split
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.store import Checkpoint, Store
 
@@ -21,3 +23,21 @@ def blocked(job, matrix, n_blocks):
     starts = np.linspace(0, matrix.shape[0], n_blocks + 1).astype(np.int64)
     step = job.map("matrix", n_blocks, lambda block: {"lists": matrix[starts[block] : starts[block + 1]]})
     return BlockedMatrix(step, "lists", starts)
+
+
+@contextlib.contextmanager
+def paths_in_parts(rows, lanes=4):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(paths, "part_rows", lambda *_: rows)
+        patch.setattr(paths, "PART_LANES", lanes)
+        yield
+
+
+@contextlib.contextmanager
+def solves_in_parts(entries):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spectral, "_whole_cost", lambda *_: Cost(shared=1e15))
+        patch.setattr(spectral, "BUNDLE_ENTRIES", entries)
+        for path in ("direct", "iterative"):
+            patch.setitem(split.PART_ENTRIES, path, entries)
+        yield

@@ -17,6 +17,14 @@ import pytest
 
 from tests.helpers import free_port
 
+EAGER = {
+    "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "2",
+    "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
+    "PREFECT_SERVER_SERVICES_SCHEDULER_MAX_RUNS": "5",
+    "PREFECT_WORKER_QUERY_SECONDS": "1",
+    "PREFECT_RUNNER_POLL_FREQUENCY": "1",
+}
+
 
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
@@ -77,11 +85,12 @@ def prefect_server(tmp_path_factory):
 
 
 @contextlib.contextmanager
-def started_prefect_server(home):
+def started_prefect_server(home, eager=False):
+    """An eager server, and what runs in its `env`, looks for due runs every second or two."""
     port = free_port()
     api = f"http://127.0.0.1:{port}/api"
     env = os.environ | {"PREFECT_HOME": str(home), "PREFECT_API_URL": api, "PREFECT_SERVER_UI_ENABLED": "false"}
-    env |= {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+    env |= {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"} | (EAGER if eager else {})
     with background("prefect", "server", "start", "--host", "127.0.0.1", "--port", port, env=env, log=home / "log"):
         wait_for(lambda: httpx.get(f"{api}/health").is_success)
         yield PrefectServer(api, env)

@@ -20,6 +20,7 @@ from mfpipe.settings import (
     Judging,
     Options,
     Placing,
+    Sampling,
     Searching,
     Serving,
     Settings,
@@ -112,6 +113,18 @@ def inverse(request: Request[Placing]) -> None:
     from mfpipe.pipeline.transform import invert
 
     _map_rows(invert, request)
+
+
+@app.command(sort_key=5)
+@takes(Sampling, "output!")
+def sample(request: Request[Sampling]) -> None:
+    """Generate new rows from a vae or normalizing-flow result."""
+    from mfpipe.cli.progress import terminal_monitor
+    from mfpipe.pipeline.transform import generate
+
+    fitted = _result_of(request)
+    made = generate(fitted, fitted.store, request.settings, terminal_monitor(), request.output)
+    show(request, made.summary, printing.describe_mapping)
 
 
 def _map_rows(job: Callable[..., Any], request: Request[Placing]) -> None:

@@ -77,11 +77,14 @@ def takes(model: type[Options], *extras: str) -> Callable[[Callable[[Request[Any
 
 def _option(field: FieldInfo) -> Any:
     if field.annotation is bool:
-        return Annotated[bool | None, Parameter(negative="", help=field.description)]
+        return Annotated[bool | None, Parameter(negative="", help=describe(field))]
+    return Annotated[str | None, Parameter(help=describe(field))]
+
+
+def describe(field: FieldInfo) -> str:
     choices = f" One of: {', '.join(get_args(field.annotation))}." if get_origin(field.annotation) is Literal else ""
     shown = ",".join(map(str, field.default)) if isinstance(field.default, list) else field.default
-    default = "" if shown is None else f" Default: {shown}."
-    return Annotated[str | None, Parameter(help=f"{field.description}{choices}{default}")]
+    return f"{field.description}{choices}" + ("" if shown is None or shown is False else f" Default: {shown}.")
 
 
 def _of_use(values: dict[str, Any], model: type[Options], common: list[str]) -> dict[str, Any]:

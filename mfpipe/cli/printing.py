@@ -56,6 +56,9 @@ def describe_fit(found: Found) -> Iterator[str]:
         yield f"Eigensolve: {found['solver']}{parts}, residual {found['residual']:.1e}"
     if found.get("path_parts", 1) > 1:
         yield f"Shortest paths: in {found['path_parts']} parts"
+    if "held_out_loss" in found:
+        why = "the held-out loss stopped falling" if found["stopped_early"] else "--max-steps"
+        yield f"Trained on the {found['device']} until {why}: {found['steps']:,} steps"
     yield f"Result {found['name']!r}: {found['n_components']} axes by {found['method']}, in {found['store']}"
 
 

@@ -20,6 +20,7 @@ class Size:
     k: float
     options: dict[str, Any]
     memory: float = 0  # The budget of each process.
+    base: float = BASE_BYTES  # What each process takes before it does anything.
     threads: int = 1
     # Known only once the graph exists:
     counted_edges: float = 0
@@ -30,7 +31,7 @@ class Size:
     @property
     def room(self) -> float:
         """What is left of the budget for a stage's own use."""
-        return self.memory - BASE_BYTES - LEAST_CACHE
+        return self.memory - self.base - LEAST_CACHE
 
     @property
     def d(self) -> int:
@@ -45,7 +46,7 @@ class Size:
 
 @dataclass(frozen=True)
 class Cost:
-    """In bytes. A process peaks at BASE_BYTES + shared + cache + task * (tasks at once)."""
+    """In bytes. A process peaks at its base + shared + cache + task * (tasks at once)."""
 
     task: float = 0
     shared: float = 0  # Held once in a process, however many tasks run.
@@ -62,7 +63,7 @@ class Cost:
 
     @property
     def likely(self) -> float:
-        return BASE_BYTES + self.shared + self.task
+        return self.shared + self.task + LEAST_CACHE
 
 
 @dataclass(frozen=True)
@@ -80,5 +81,5 @@ class Limits:
             tasks, int(max(LEAST_CACHE, min(cost.cache, CACHE_BYTES * max(1, tasks // 2), spare - tasks * cost.task)))
         )
 
-    def peak(self, cost: Cost) -> int:
-        return int(BASE_BYTES + cost.shared + self.tasks * cost.task + self.cache)
+    def peak(self, size: Size, cost: Cost) -> int:
+        return int(size.base + cost.shared + self.tasks * cost.task + self.cache)

@@ -30,7 +30,8 @@ def stage(
     """Declare `def name(job, upstream_stage, ..., *, option, ...)` as a stage.
 
     The function receives the checkpoints of the stages that it names, and the settings that it names. Both go into
-    its key, so it cannot depend on something that the key misses. Raise `version` whenever its output changes.
+    its key, as does its own name, so it cannot depend on something that the key misses.
+    Raise `version` whenever its output changes.
 
     Three more names may stand among the stages: `fit`, the last stage of the method; `table`, the input itself; and
     `model`, all the checkpoints so far. A stage that has not run is given as None.

@@ -11,6 +11,7 @@ compiled: Any = numba.njit(nogil=True, cache=True, error_model="numpy")
 
 # Sums may be reordered so that they vectorise. The order is still the same for every row, wherever it stands.
 vectorised: Any = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+inlined: Any = numba.njit(inline="always", error_model="numpy")  # Into the kernels of its own file.
 
 
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from mfpipe.arrays import Array, Sparse, entry_rows
+from mfpipe.arrays import Array, Sparse, entry_rows, with_values
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.spectral import eigensolve_cost
-from mfpipe.stages.affinity import Heat, affinity_cost, laplacian_rows, one_step, with_values
+from mfpipe.stages.affinity import Heat, affinity_cost, laplacian_rows, one_step
 from mfpipe.stages.eigensolve import cuts_of, matrix_facts, solve
 from mfpipe.stages.graph import Graph, undirected
 from mfpipe.stages.model import Model, Newcomers

@@ -1,16 +1,15 @@
 """Laplacian eigenmaps (Belkin and Niyogi, 2003): the smoothest functions on the graph, from L y = λ D y."""
 
 import numpy as np
-import scipy.sparse as sp
 
-from mfpipe.arrays import Array
+from mfpipe.arrays import Array, with_values
 from mfpipe.errors import InputError
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.execution.shuffle import Mail
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked import BlockedMatrix
-from mfpipe.stages.affinity import Heat, affinity_cost, laplacian_rows, one_step, with_values
-from mfpipe.stages.edges import both_ways, incoming_edges, reverse_edges
+from mfpipe.stages.affinity import Heat, affinity_cost, laplacian_rows, one_step
+from mfpipe.stages.edges import both_ways, incoming_matrix, reverse_edges
 from mfpipe.stages.eigensolve import matrix_facts, solving_stages
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.model import Model, Newcomers
@@ -50,10 +49,10 @@ def _heat_block(lists: BlockedMatrix, heat: Heat, block: int) -> Outputs:
 
 def _binary_block(lists: BlockedMatrix, mail: Mail, block: int) -> Outputs:
     """1 between rows that are each other's neighbours, and a half if only one is the other's, as in scikit-learn."""
-    edges, (rows, sources, _) = lists.block(block), incoming_edges(lists, mail, block)
-    index = edges.indices.dtype
-    incoming = sp.csr_array((np.full(len(rows), 0.5), (rows.astype(index), sources.astype(index))), shape=edges.shape)
-    return laplacian_rows(with_values(edges, np.full(edges.nnz, 0.5)) + incoming, lists.starts[block])
+    outgoing, incoming = (
+        with_values(each, np.full(each.nnz, 0.5)) for each in (lists.block(block), incoming_matrix(lists, mail, block))
+    )
+    return laplacian_rows(outgoing + incoming, lists.starts[block])
 
 
 METHOD = Method((*ON_GRAPH, affinities, *solving_stages("laplacian")), place)

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mfpipe.arrays import Array
+import numpy as np
+
+from mfpipe.arrays import Array, Rows
 from mfpipe.execution import Stage
 from mfpipe.stages.graph import graph
 from mfpipe.stages.model import Model, Newcomers
@@ -22,11 +24,14 @@ class Method:
     stages: tuple[Stage, ...]
     place: Callable[[Model, Newcomers], Array]
     invert: Callable[[Model, Array], Array] | None = None  # Without one, nearby fitted rows are mixed.
+    log_density: Callable[[Model, Rows], Array] | None = None
+    generate: Callable[[Model, int, np.random.Generator], Array] | None = None
     needs_rows: bool = False  # Distances to neighbours are not enough.
+    library_bytes: int = 0  # What its libraries add to each process.
 
     @property
     def searches(self) -> bool:
         return neighbors in self.stages
 
     def model(self, checkpoints: dict[str, Checkpoint]) -> Model:
-        return Model(checkpoints, self.place, self.invert)
+        return Model(checkpoints, self.place, self.invert, self.log_density, self.generate)

@@ -59,17 +59,18 @@ def refusal(stages: Sequence[Stage], size: Size, store: Store, likely: bool = Fa
     if not stages:
         return None
     held = disk_bytes(stages, size) if store.in_process else 0
+    taken = size.base + held
     needed, culprit = max((stage.cost(size).likely, stage.name) for stage in stages)
-    if (needed if likely else max(stage.cost(size).least for stage in stages)) + held > size.memory:
+    if (needed if likely else max(stage.cost(size).least for stage in stages)) + taken > size.memory:
         cluster = size.options.get("scheduler")
-        enough = math.ceil(1.02 * (needed + held) / (0.8 if cluster else 1) / (64 * MIB)) * 64
+        enough = math.ceil(1.02 * (needed + taken) / (0.8 if cluster else 1) / (64 * MIB)) * 64
         fixes = [f"give each worker --memory-limit {enough}MiB" if cluster else f"pass --memory {enough}MiB"]
         if held:
             fixes.append("name a store on disk")
         elif rows := _rows_that_fit(stages, size):
             fixes.append(f"pass --fit-rows {rows} to fit on a sample")
         return (
-            f"The {culprit} stage needs about {readable(needed + held)} of memory, "
+            f"The {culprit} stage needs about {readable(needed + taken)} of memory, "
             f"but the budget is {readable(size.memory)}. To go on, {', or '.join(fixes)}."
         )
     if store.files.local:
@@ -113,7 +114,7 @@ def _rows_that_fit(stages: Sequence[Stage], size: Size) -> int | None:
             cut=size.cut * share**0.5,
             options=options,
         )
-        return 1.05 * max(stage.cost(sample).likely for stage in stages) > size.memory
+        return 1.05 * (size.base + max(stage.cost(sample).likely for stage in stages)) > size.memory
 
     fitting = choices[: bisect.bisect_left(choices, True, key=too_many)]
     return fitting[-1] if fitting else None

@@ -60,7 +60,7 @@ def sheet_of(fitted: Fitted) -> Sheet:
 
 
 def extras_of(fitted: Fitted) -> list[str]:
-    return ["piece"] * (fitted.summary.get("n_pieces", 1) > 1)
+    return ["piece"] * (fitted.summary.get("n_pieces", 1) > 1) + ["log_density"] * bool(fitted.model.log_density)
 
 
 def axis_names(name: str, n_components: int) -> list[str]:

@@ -50,7 +50,7 @@ def plan(source: Any, store: Store, settings: Settings, monitor: Monitor) -> dic
                 "why": _why(stage, to_do, resumed, store, settings),
                 "path": "" if reused else cost.path,
                 "tasks_at_once": limits.tasks,
-                "peak_memory_bytes": 0 if reused else limits.peak(cost),
+                "peak_memory_bytes": 0 if reused else limits.peak(size, cost),
                 "disk_bytes": 0 if reused else int(cost.disk),
                 "estimate": cost.estimate and not reused,
             }
@@ -60,7 +60,9 @@ def plan(source: Any, store: Store, settings: Settings, monitor: Monitor) -> dic
         "n_rows": size.n_rows,
         "n_columns": size.n_columns,
         "memory_budget_bytes": executor.memory,
-        "peak_memory_bytes": max(Limits(0, 0).peak(stages[0].cost(size)), *(row["peak_memory_bytes"] for row in rows)),
+        "peak_memory_bytes": max(
+            Limits(0, 0).peak(size, stages[0].cost(size)), *(row["peak_memory_bytes"] for row in rows)
+        ),
         "disk_bytes": disk_bytes(to_do, size),
         "fits": problem is None,
         "stages": rows,

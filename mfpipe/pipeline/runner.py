@@ -43,7 +43,8 @@ class Runner:
     def size(self) -> Size:
         ingest = self.checkpoints.get("ingest")
         size = size_of(ingest.manifest["facts"] if ingest else self.shape, self.options, self.checkpoints)
-        return dataclasses.replace(size, memory=self.executor.memory, threads=self.executor.threads)
+        base = size.base + (find_method(self.options["method"]).library_bytes if "method" in self.options else 0)
+        return dataclasses.replace(size, memory=self.executor.memory, base=base, threads=self.executor.threads)
 
     def repairing(self, work: Callable[[], T]) -> T:
         """Do `work`, which walks stages. After damage, or a passing fault of object storage, walk them again: each
@@ -108,7 +109,7 @@ class Runner:
         needs = [self._provide(name) for name in stage.needs]
         options = {name: self.options[name] for name in stage.options}
         upstream = [need for need in needs if isinstance(need, Checkpoint)]
-        recipe = stage.version, options, [each.key for each in upstream]
+        recipe = stage.compute.__name__, stage.version, options, [each.key for each in upstream]
         checkpoint = Checkpoint.keyed(self.store.files, stage.name, *recipe)
         inputs = [each.manifest["digest"] for each in upstream]
         status: Status = "reused"

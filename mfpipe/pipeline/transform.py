@@ -1,7 +1,8 @@
-"""Use a fitted result: place new rows, or take coordinates back to the input space."""
+"""Use a fitted result: place new rows, take coordinates back to the input space, or generate rows."""
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,11 @@ from mfpipe.pipeline.export import axis_names, extras_of, rows_sheet, write_shee
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.runner import Runner, running
-from mfpipe.settings import Reading
+from mfpipe.settings import Reading, Sampling
 from mfpipe.stages.ingest import rows_per_block
 from mfpipe.stages.inverse import inverse
 from mfpipe.stages.placing import place
+from mfpipe.stages.sampling import sample
 from mfpipe.store import Store
 
 
@@ -50,6 +52,24 @@ def invert(fitted: Fitted, source: Any, store: Store, reading: Reading, monitor:
     )
     _require_columns(opened, d, f"the result {name!r} has {d} axes")
     return _map(fitted, opened, inverse, source, store, monitor, output)
+
+
+def generate(fitted: Fitted, store: Store, settings: Sampling, monitor: Monitor, output: str | None) -> Mapped:
+    if not fitted.model.generate:
+        raise InputError(f"{fitted.summary['method']} cannot generate rows. Fit --method vae or normalizing-flow.")
+    if output:
+        check_output(output, WRITERS, fitted.inputs)
+
+    def work() -> Mapped:
+        runner.context = {name: fitted.model[name] for name in ("ingest", "fit")} | {"model": fitted.model}
+        runner.options |= fitted.pointer["settings"] | {"rows": settings.rows, "sample_seed": settings.seed}
+        made = runner.run(sample)
+        values = partial(made.step("rows").read_once, name="rows")
+        sheet = Sheet("sample", settings.rows, made["n_blocks"], _input_columns(fitted), values)
+        return _delivered(fitted, runner, sheet, output)
+
+    with running(store, settings, monitor) as runner:
+        return runner.repairing(work)
 
 
 def open_new_rows(fitted: Fitted, source: Any, reading: Reading) -> Source:
@@ -102,20 +122,27 @@ def _map(
 
     def work() -> Mapped:
         apply(runner, fitted, opened, stage)
-        sheet, summary = _sheet(fitted, runner, stage), {"name": fitted.summary["name"]} | runner.summary()
-        if output:
-            write_sheet(output, sheet)
-        columns = {} if output else {"values": sheet.values} | sheet.extras
-        return Mapped(summary, {name: np.concatenate(list(sheet.parts(column))) for name, column in columns.items()})
+        return _delivered(fitted, runner, _sheet(fitted, runner, stage), output)
 
     with running(store, opened.reading, monitor) as runner:
         return runner.repairing(work)
 
 
+def _delivered(fitted: Fitted, runner: Runner, sheet: Sheet, output: str | None) -> Mapped:
+    summary = {"name": fitted.summary["name"], "n_rows": sheet.n_rows} | runner.summary()
+    if output:
+        write_sheet(output, sheet)
+    columns = {} if output else {"values": sheet.values} | sheet.extras
+    return Mapped(summary, {name: np.concatenate(list(sheet.parts(column))) for name, column in columns.items()})
+
+
+def _input_columns(fitted: Fitted) -> list[str]:
+    return list(fitted.summary["columns"] or (f"x{column}" for column in range(fitted.summary["n_columns"])))
+
+
 def _sheet(fitted: Fitted, runner: Runner, stage: Stage) -> Sheet:
     summary, ingest, step = fitted.summary, runner.checkpoints["ingest"], runner.checkpoints[stage.name].step("rows")
     if stage is inverse:
-        columns = summary["columns"] or [f"x{column}" for column in range(summary["n_columns"])]
-        return rows_sheet("inverse", columns, ingest, step, "rows", [])
+        return rows_sheet("inverse", _input_columns(fitted), ingest, step, "rows", [])
     axes = axis_names(summary["name"], summary["n_components"])
     return rows_sheet(summary["name"], axes, ingest, step, "embedding", [*extras_of(fitted), "novelty"])

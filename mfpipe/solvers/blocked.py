@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Sparse, groups, stack
+from mfpipe.arrays import Array, Sparse, groups, stack, tiles
 from mfpipe.store import Step
 
 
@@ -60,3 +60,12 @@ class BlockedMatrix:
             values[first : first + rows.nnz], columns[first : first + rows.nnz] = rows.data, rows.indices
             indptr[start : start + len(rows.indptr)] = first + rows.indptr.astype(index)
         return sp.csr_array((values, columns, indptr), shape=(starts[-1], self.n_rows))
+
+
+def square(rows: Sparse, ids: Array) -> Sparse:
+    """Rows with these ids, which have entries only among themselves, as a matrix of their own. `rows` is used up."""
+    position = np.zeros(rows.shape[1], rows.indices.dtype)  # Only the pages in use take memory.
+    position[ids] = np.arange(len(ids))
+    for tile in tiles(rows.nnz, 2**20):
+        rows.indices[tile] = position[rows.indices[tile]]
+    return sp.csr_array((rows.data, rows.indices, rows.indptr), shape=(len(ids), len(ids)))

@@ -98,7 +98,7 @@ def _shape_part(parts: Parts, diagonal: Diagonal, part: int) -> Outputs:
     order = np.concatenate([inside[kernels.dissection_order(pattern[inside][:, inside])], boundary])
 
     fronts, matrix = kernels.find_fronts(pattern[order][:, order], len(inside)), matrix[order][:, order]
-    widest = max(len(boundary), (np.diff(fronts.pivots) + np.diff(fronts.starts)).max(initial=0).item())
+    widest = int((np.diff(fronts.pivots) + np.diff(fronts.starts)).max(initial=len(boundary)))
     probe = scramble(variables[order], 0) / 2**63 - 1
     return fronts._asdict() | {
         "matrix": matrix,

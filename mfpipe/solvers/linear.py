@@ -1,9 +1,8 @@
 """Solving with a graph's matrix without a factor. That is quick in many dimensions, where paths are short."""
 
 import numpy as np
-import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Sparse
+from mfpipe.arrays import Array, Sparse, with_values
 from mfpipe.solvers.vectors import Operator, Space, Vectors
 
 TOLERANCE = 1e-9
@@ -60,7 +59,7 @@ def _iterate(
 
 def most_visited(matrix: Sparse, eligible: Array) -> tuple[float, int]:
     """The eligible row where a random walk is likeliest to be, after its share of the visits."""
-    walk = sp.csr_array((np.abs(matrix.data), matrix.indices, matrix.indptr), shape=matrix.shape)
+    walk = with_values(matrix, np.abs(matrix.data))
     visits, totals = np.ones(matrix.shape[0]), walk.sum(axis=1)
     for _ in range(8):
         visits = (visits / totals) @ walk

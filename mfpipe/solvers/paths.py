@@ -4,6 +4,7 @@ A task relaxes one part for a batch of lanes, and offers the distances that it r
 tasks go on until no offer is an improvement. The distances are the same bits however the graph is cut.
 """
 
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -13,15 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from mfpipe.arrays import Array, Sparse, from_counts
+from mfpipe.arrays import Array, from_counts
 from mfpipe.execution import MIB, Cost, Job, Size
 from mfpipe.kernels.paths import relax
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.store import Checkpoint, Outputs, Segments, Step, cache
 
-PART_LANES = 32  # In a task on a part with few edges to others.
+PART_LANES = 64  # In a task on a part with few edges to others.
 
 Written = tuple[Step, int]  # A step and a block.
+Latest = dict[int, Written]  # For each lane that has reached a part.
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ def _whole_width(n_rows: int, n_lanes: int) -> int:
 
 
 def _part_bytes(size: Size, edges: float, rows: float) -> float:
-    return (rows + size.block) * (10 * edges / size.n + 8 * PART_LANES)
+    return (rows + size.block) * (10 * edges / size.n + 5 * PART_LANES)
 
 
 def shortest_paths(job: Job, name: str, graph: BlockedMatrix, sources: Sources, keep: bool = False) -> Paths:
@@ -173,71 +175,73 @@ def _cut_out(graph: BlockedMatrix, first_blocks: list[int], part: int) -> Output
     }
 
 
-def _settle(job: Job, parts: Step, starts: Array, sources: Sources, paths: Paths) -> dict[int, Written]:
-    """Run the rounds. Returns where the last distances of each task lie. A resumed run retraces it from receipts."""
+def _settle(job: Job, parts: Step, starts: Array, sources: Sources, paths: Paths) -> dict[int, Latest]:
+    """Run the rounds. Returns where each task's last distances lie. A resumed run retraces this from the receipts."""
     homes = (np.searchsorted(starts, sources.of_lane(lane), side="right") - 1 for lane in range(paths.n_lanes))
     inbox: dict[int, list[tuple[int, Written]]] = {
         int(part) * paths.n_batches + lane // paths.width: [] for lane, own in enumerate(homes) for part in own
     }
-    latest: dict[int, Written] = {}
+    latest: dict[int, Latest] = defaultdict(dict)
     for count in itertools.count():
-        work = [(number, latest.get(number), senders) for number, senders in sorted(inbox.items())]
+        work = [(number, latest[number], senders) for number, senders in sorted(inbox.items())]
         if not work:
             break
         step = job.map(f"{paths.name}-{count}", len(work), _relax_part, parts, starts, sources, paths, work, keep=False)
         inbox = defaultdict(list)
         for block, (number, earlier, _) in enumerate(work):
-            if (reached := step.read(block, "reached")) is not None:
-                latest[number], (part, batch) = (step, block), divmod(number, paths.n_batches)
-                if earlier:
-                    earlier[0].free(earlier[1])
-                for other in reached:
-                    inbox[other * paths.n_batches + batch].append((part, (step, block)))
-    return latest
+            part, batch = divmod(number, paths.n_batches)
+            for lane in earlier.keys() & step.read(block, "lanes"):
+                earlier[lane][0].free(earlier[lane][1], f"lane-{lane}")
+            latest[number] = earlier | dict.fromkeys(step.read(block, "lanes"), (step, block))
+            for other in step.read(block, "reached"):
+                inbox[int(other) * paths.n_batches + batch].append((part, (step, block)))
+    return dict(latest)
+
+
+def _known(latest: Latest, lane: int, n_nodes: int) -> Array:
+    if lane not in latest:
+        return np.full(n_nodes, np.inf, np.float32)
+    step, block = latest[lane]
+    return step.read_once(block, f"lane-{lane}")
 
 
 def _relax_part(parts: Step, starts: Array, sources: Sources, paths: Paths, work: list[Any], block: int) -> Outputs:
-    number, earlier, senders = work[block]
-    part, lanes = paths.task(number)
+    """Stores only the `lanes` that changed, and says which of them `reached` each other part by a shorter way."""
+    number, latest, senders = work[block]
+    (part, lanes), offers = paths.task(number), defaultdict(list)
     first, n = starts[part], starts[part + 1] - starts[part]
-    if earlier:
-        distances = earlier[0].read_once(earlier[1], "distances")
-    else:
-        distances = np.full((lanes.stop - lanes.start, parts.read(part, "n_nodes")), np.inf, np.float32)
-    lowered = np.zeros((len(distances), n), bool)
-
-    def offer(which: slice, rows: Array, offered: Array | float) -> None:
-        lowered[which, rows] |= offered < distances[which, rows]
-        distances[which, rows] = np.minimum(offered, distances[which, rows])
-
-    for at, lane in enumerate(range(lanes.start, lanes.stop)):
+    for lane in range(lanes.start, lanes.stop) if not senders else ():
         rows = sources.of_lane(lane) - first
-        offer(slice(at, at + 1), rows[(rows >= 0) & (rows < n)], 0)
+        if len(rows := rows[(rows >= 0) & (rows < n)]):
+            offers[lane].append((rows, np.zeros(len(rows), np.float32)))
     for sender, (step, written) in senders:
-        offer(slice(None), parts.read(sender, "halo", part) - first, step.read(written, "offers", part).T)
-    if not lowered.any():
-        return {}
+        rows, offered = parts.read(sender, "halo", part) - first, step.read(written, "offers", part)
+        for lane in step.read(written, "reached")[str(part)]:
+            offers[lane].append((rows, offered[:, step.read(written, "lanes").index(lane)]))
 
-    edges: Sparse = parts.read_once(part, "edges")
-    improved = np.zeros(distances.shape[1] - n, bool)
-    for own, seeds in zip(distances, lowered, strict=True):
-        before = own[n:].copy()
-        relax(edges, own, np.flatnonzero(seeds))
-        improved |= own[n:] < before
-    del edges
-    halo = parts.read_once(part, "halo")
-    return {
-        "distances": distances,
-        "offers": Segments(distances[:, n:].T, np.searchsorted(halo, starts)),
-        "reached": np.unique(np.searchsorted(starts, halo[improved], side="right") - 1).tolist(),
+    edges, halo = functools.cache(lambda: parts.read_once(part, "edges")), parts.read_once(part, "halo")
+    distances, reached = np.empty((len(offers), n + len(halo)), np.float32), defaultdict(list)
+    changed: list[int] = []
+    for lane in sorted(offers):
+        own, known = distances[len(changed)], _known(latest, lane, n + len(halo))
+        own[:] = known
+        for rows, offered in offers[lane]:
+            own[rows] = np.minimum(own[rows], offered)
+        if len(seeds := np.flatnonzero(own < known)):
+            relax(edges(), own, seeds)
+            changed.append(lane)
+            for other in np.unique(np.searchsorted(starts, halo[own[n:] < known[n:]], side="right") - 1):
+                reached[str(other)].append(lane)
+    edges.cache_clear()
+    return {f"lane-{lane}": own for lane, own in zip(changed, distances, strict=False)} | {
+        "offers": Segments(distances[: len(changed), n:].T, np.searchsorted(halo, starts)),
+        "lanes": changed,
+        "reached": dict(reached),
     }
 
 
-def _collect(starts: Array, sources: Sources, paths: Paths, latest: dict[int, Written], number: int) -> Outputs:
+def _collect(starts: Array, sources: Sources, paths: Paths, latest: dict[int, Latest], number: int) -> Outputs:
     part, lanes = paths.task(number)
-    own, width = starts[paths.first_blocks[part] : paths.first_blocks[part + 1] + 1], lanes.stop - lanes.start
-    if number in latest:
-        distances = latest[number][0].read_once(latest[number][1], "distances")
-    else:
-        distances = np.broadcast_to(np.float32(np.inf), (width, own[-1] - own[0]))
-    return _by_block(distances, width, own, sources.ids)
+    own = starts[paths.first_blocks[part] : paths.first_blocks[part + 1] + 1]
+    found = (_known(latest.get(number, {}), lane, own[-1] - own[0]) for lane in range(lanes.start, lanes.stop))
+    return _by_block(found, lanes.stop - lanes.start, own, sources.ids)

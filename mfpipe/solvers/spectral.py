@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Sparse, groups, offsets
 from mfpipe.errors import ConvergenceError
 from mfpipe.execution import MIB, Cost, Facts, Job, Size
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
 from mfpipe.execution.threads import single_threaded
-from mfpipe.solvers.blocked import BlockedMatrix
+from mfpipe.solvers.blocked import BlockedMatrix, square
 from mfpipe.solvers.components import find_components
 from mfpipe.solvers.lanczos import Eigenpairs, basis_size, largest_eigenpairs
 from mfpipe.solvers.parts import Piece
@@ -30,7 +29,7 @@ from mfpipe.store import Checkpoint, Outputs, Step
 
 WORTH_SAVING = 2000  # Rows in a piece whose solve saves its state.
 BUNDLE_ENTRIES = 2**18
-QUICKER_SPLIT = 3e6  # Entries, from which dense fronts beat SuperLU even with memory to spare.
+QUICKER_SPLIT = 8e6  # Entries, from which dense fronts beat SuperLU even with memory to spare.
 BYTES_PER_ENTRY = {"normal": 32, "laplacian": 50, "alignment": 14}  # The matrix, its copies and any multigrid.
 
 
@@ -75,7 +74,7 @@ def _split_cost(size: Size, shape: Shape, kind: Kind) -> Cost | None:
     if path == "iterative":
         return Cost(task=task, cache=8 * (2 + size.d) * size.n, scratch=scratch, path="in parts, without a factor")
     cut = shape.cut or shape.entries / size.n * math.sqrt(size.n) / 10
-    front = 20 * (2 * cut) ** 2
+    front = 40 * cut**2
     return Cost(
         task=max(task, 200 * entries, front),
         optional=max(0, front - max(task, 200 * entries)) * (not shape.cut),
@@ -188,12 +187,12 @@ def _solve_bundle(checkpoint: Checkpoint, request: Request, bounds: list[int], r
     piece = request.labels.gather("piece", matrix.starts, ids)
     vectors, parts, reports = np.empty((len(ids), request.count)), _squares(matrix.take(ids), ids, piece), []
     for number in range(first, last):
-        members, square = parts.pop(0)
+        members, own = parts.pop(0)
         masses, shape = matrix.masses(ids[members]), request.shape(number)
         for path in (paths := shape.paths(request.kind, request.choice, room)):
             state = checkpoint.step(f"state-{path}-{number}") if shape.n >= WORTH_SAVING else None
             try:
-                system = Whole(square, masses if matrix.weighted else None, path)
+                system = Whole(own, masses if matrix.weighted else None, path)
                 pairs, report = _solve(request, number, path, system, path == paths[-1], state)
                 break
             except ConvergenceError:
@@ -205,10 +204,5 @@ def _solve_bundle(checkpoint: Checkpoint, request: Request, bounds: list[int], r
 
 
 def _squares(rows: Sparse, ids: Array, piece: Array) -> list[tuple[Array, Sparse]]:
-    """Where each piece's rows stand, and its own square matrix."""
-    position, parts = np.zeros(rows.shape[1], rows.indices.dtype), []  # Only the pages in use take memory.
-    for _, members in groups(piece):
-        position[ids[members]], own = np.arange(len(members)), rows if len(members) == len(ids) else rows[members]
-        np.take(position, own.indices, out=own.indices, mode="clip")
-        parts.append((members, sp.csr_array((own.data, own.indices, own.indptr), shape=(len(members),) * 2)))
-    return parts
+    """Where each piece's rows stand, and its own matrix."""
+    return [(at, square(rows if len(at) == len(ids) else rows[at], ids[at])) for _, at in groups(piece)]

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import scipy.sparse as sp
 import scipy.sparse.linalg
 from scipy.sparse.csgraph import connected_components
 
-from mfpipe.arrays import Array, Sparse, entry_rows
+from mfpipe.arrays import Array, Sparse, entry_rows, with_values
 from mfpipe.errors import ConvergenceError
 from mfpipe.kernels.products import by_pairs, times_pair
 from mfpipe.solvers.linear import STALLED, TOLERANCE, bicgstab, most_visited, solves
@@ -24,13 +23,13 @@ class Whole:
         root = np.ones(matrix.shape[0]) if masses is None else np.sqrt(masses)
         if masses is not None:
             scaled = matrix.data / root[entry_rows(matrix)] / root[matrix.indices]
-            matrix = sp.csr_array((scaled, matrix.indices, matrix.indptr), shape=matrix.shape)
+            matrix = with_values(matrix, scaled)
         self._matrix, self._path, self._diagonal = matrix, path, matrix.diagonal()
         self.space, self.null = InMemory(len(root)), root[:, None] / np.linalg.norm(root)
         self.mean_diagonal = float(self._diagonal.mean())
 
     def pinned(self, most_steps: int, patient: bool) -> tuple[Solve, Array]:
-        matrix = sp.csr_array((self._matrix.data.copy(), self._matrix.indices, self._matrix.indptr), self._matrix.shape)
+        matrix = with_values(self._matrix, self._matrix.data.copy())
         labels = connected_components(matrix, connection="strong")[1]
         row = most_visited(matrix, labels == np.bincount(labels).argmax())[1]
         matrix[row, row] += 1

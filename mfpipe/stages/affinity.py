@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Sparse, entry_rows
+from mfpipe.arrays import Array, Sparse, entry_rows, with_values
 from mfpipe.execution import Cost, Size
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.stages.graph import Graph
@@ -46,10 +46,6 @@ class Heat:
     def of_newcomers(self, newcomers: Newcomers) -> Sparse:
         edges = newcomers.neighbors
         return self(edges, edges.sum(axis=1) / np.diff(edges.indptr))
-
-
-def with_values(edges: Sparse, values: Array) -> Sparse:
-    return sp.csr_array((values, edges.indices, edges.indptr), shape=edges.shape)
 
 
 def laplacian_rows(affinities: Sparse, start: int, own: Array | float = 0) -> Outputs:

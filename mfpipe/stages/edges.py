@@ -49,6 +49,11 @@ def incoming_edges(lists: BlockedMatrix, mail: Mail, block: int) -> tuple[Array,
     )
 
 
+def incoming_matrix(lists: BlockedMatrix, mail: Mail, block: int) -> Sparse:
+    """A block's rows of the transpose."""
+    return merge_edges(lists.block(block).shape[0], lists.n_rows, *incoming_edges(lists, mail, block))
+
+
 def with_edges(edges: Sparse, rows: Array, columns: Array, lengths: Array) -> Sparse:
     return merge_edges(
         edges.shape[0],

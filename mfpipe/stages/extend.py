@@ -81,14 +81,14 @@ def _outline(model: Model, block: int) -> Outputs:
         "pieces": np.array(pieces, np.int64),
         "outlines": np.concatenate(outlines),
         "few": largest[:: model.cells.n_rows // 10_000 + 1],
-        "squares": [len(largest), *np.sum(largest**2, axis=0).tolist()],
+        "powers": np.array([np.ones(len(largest)) @ power for power in (np.ones_like(largest), largest, largest**2)]),
     }
 
 
 def _collapsed(outlines: Step, n_blocks: int) -> list[int]:
-    count, *squares = np.sum(outlines.collect("squares", n_blocks), axis=0)
+    count, total, squares = np.sum(outlines.collect("powers", n_blocks), axis=0)
     low, high = np.quantile(np.concatenate(outlines.collect("few", n_blocks)), [0.25, 0.75], axis=0)
-    return np.flatnonzero(high - low <= COLLAPSED * np.sqrt(np.divide(squares, count))).tolist()
+    return np.flatnonzero(high - low <= COLLAPSED * np.sqrt(np.abs(squares / count - (total / count) ** 2))).tolist()
 
 
 def _layout(step: Step, n_blocks: int, n_pieces: int, unit: float) -> Outputs:

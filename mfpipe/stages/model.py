@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, Sparse, as_run, entry_rows, keep_entries
+from mfpipe.arrays import Array, Rows, Sparse, as_run, entry_rows, keep_entries
 from mfpipe.kernels.nearest import Points
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.partition import Cells
@@ -23,11 +23,13 @@ class Newcomers:
 
 @dataclass(frozen=True)
 class Model:
-    """`model["mds"]` is a checkpoint. That of `fit` has the `coordinates` of each piece, about its own centre."""
+    """`model["mds"]` is a checkpoint. That of `fit` has the `coordinates` of each piece."""
 
     checkpoints: dict[str, Checkpoint]
     place: Callable[["Model", Newcomers], Array]
     invert: Callable[["Model", Array], Array] | None
+    log_density: Callable[["Model", Rows], Array] | None
+    generate: Callable[["Model", int, np.random.Generator], Array] | None
 
     def __getitem__(self, stage: str) -> Checkpoint:
         return self.checkpoints[stage]
@@ -46,6 +48,10 @@ class Model:
     def mixed(self, weights: Sparse) -> Array:
         """For each row of weights on fitted rows, that mixture of their coordinates."""
         return np.add.reduceat(weights.data[:, None] * self.fitted(weights.indices), weights.indptr[:-1])
+
+    def densities(self, rows: Rows) -> dict[str, Array]:
+        """A further column of the output, if the method has one."""
+        return {"log_density": self.log_density(self, rows)} if self.log_density else {}
 
     def extend(self, points: Points, homes: Array) -> tuple[Array, Array, Sparse]:
         """Place rows, given in order of cell, by the method's own extension: their coordinates, pieces and neighbours.

@@ -54,7 +54,7 @@ def place_rows(model: Model, rows: Rows, layout: Step | None = None) -> dict[str
         "novelty": novelty,
     }
     back = np.argsort(order)
-    return {name: column[back] for name, column in columns.items()}
+    return {name: column[back] for name, column in columns.items()} | model.densities(points.rows)
 
 
 def as_chunks(ingest: Checkpoint, block: int, numbers: Array, columns: dict[str, Array]) -> Outputs:

@@ -28,16 +28,18 @@ def result(
     job: Job, table: Table, model: Model, ingest: Checkpoint, partition: Checkpoint, extend: Checkpoint
 ) -> Facts:
     cells = Cells(partition)
-    send = partial(_send, cells, extend.step("rows"), ingest["block_rows"])
+    send = partial(_send, model, extend.step("rows"), ingest["block_rows"])
     mail = shuffle(job, "route", cells.n_blocks, ingest["n_blocks"], send)
     job.map("rows", ingest["n_blocks"], _collect, Input(table, ingest), model, mail)
     return {}
 
 
-def _send(cells: Cells, finished: Step, block_rows: int, block: int) -> tuple[Array, Columns]:
-    members = cells.members(block)
+def _send(model: Model, finished: Step, block_rows: int, block: int) -> tuple[Array, Columns]:
+    members = model.cells.members(block)
     owners = entry_rows(members)
     columns = {"embedding": finished.read(block, "coordinates")[owners], "piece": finished.read(block, "piece")[owners]}
+    if model.log_density:
+        columns |= model.densities(model.cells.points(block).rows[owners])
     return members.indices // block_rows, columns | {"number": members.indices}
 
 

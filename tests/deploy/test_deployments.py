@@ -9,7 +9,6 @@ import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -21,20 +20,13 @@ from tests.servers import background, dask_cluster, http, started_prefect_server
 
 ROOT = Path(__file__).parents[2]
 EVERY_SECOND = "* * * * * *"
-EAGER = {
-    "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "2",
-    "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
-    "PREFECT_SERVER_SERVICES_SCHEDULER_MAX_RUNS": "5",
-    "PREFECT_WORKER_QUERY_SECONDS": "1",
-    "PREFECT_RUNNER_POLL_FREQUENCY": "1",
-}
 LONG_AGO = datetime.fromtimestamp(0, UTC)
 ENDS = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with mock.patch.dict(os.environ, EAGER), started_prefect_server(tmp_path_factory.mktemp("prefect")) as server:
+    with started_prefect_server(tmp_path_factory.mktemp("prefect"), eager=True) as server:
         yield server
 
 

@@ -25,18 +25,27 @@ def test_the_memory_that_a_refusal_names_is_enough_and_is_kept_to(method):
     planned = cli_json("plan", *arguments, "--memory", f"{enough}MiB")["peak_memory_bytes"]
     peak = measure(command("run", *arguments, "--memory", f"{enough}MiB", "-o", "out.npy")).peak_bytes
     assert peak <= planned <= enough * 2**20
-    np.testing.assert_array_equal(np.load("out.npy"), expected)
+    # So little memory splits the eigensolve, which changes its rounding.
+    np.testing.assert_allclose(np.load("out.npy"), expected, rtol=0, atol=1e-3 * expected.std() * (method == "lle"))
 
 
 def test_a_job_far_too_large_is_refused_unread_with_a_sample_that_fits():
     np.lib.format.open_memmap("huge.npy", "w+", np.float32, (50_000_000, 8))  # A sparse file, of no real size.
-    refused = cli("run", "huge.npy", "--memory", "1GiB", "--method", "lle")
+    options = "huge.npy", "--memory", "1GiB", "--method", "umap"
+    refused = cli("run", *options)
     assert refused.returncode == 2
     fit_rows = re.search(r"--fit-rows (\d+)", refused.stderr)[1]
-    assert cli_json(
-        "plan", "huge.npy", "--memory", "1GiB", "--method", "lle", "--fit-rows", fit_rows, "--store", "new"
-    )["fits"]
+    assert cli_json("plan", *options, "--fit-rows", fit_rows, "--store", "new")["fits"]
     os.remove("huge.npy")
+
+
+@pytest.mark.parametrize(("method", "stage", "rows"), [("isomap", "geodesics", 10**7), ("lle", "eigensolve", 400_000)])
+def test_plan_chooses_the_path_by_the_budget(method, stage, rows):
+    np.lib.format.open_memmap("large.npy", "w+", np.float32, (rows, 3))
+    for memory, in_parts in (("1GiB", True), ("16GiB", False)):
+        planned = cli_json("plan", "large.npy", "--method", method, "--memory", memory, "--n-neighbors", 15)
+        assert planned["fits"]
+        assert ["parts" in each["path"] for each in planned["stages"] if each["name"] == stage] == [in_parts]
 
 
 def test_plan_writes_nothing_and_foretells_the_run(roll_file):

@@ -62,7 +62,7 @@ def test_only_what_a_change_affects_is_computed(roll_file):
     mfpipe.embed(roll_file)
     assert computed(mfpipe.embed(roll_file)) == []
     assert computed(mfpipe.embed(roll_file, n_components=3)) == ["mds", "nystrom", "extend", "result"]
-    assert computed(mfpipe.embed(roll_file, method="lle")) == ["weights", "eigensolve", "extend", "result"]
+    assert computed(mfpipe.embed(roll_file, method="lle")) == ["weights", "cuts", "eigensolve", "extend", "result"]
 
 
 def test_a_result_from_another_source_is_replaced_only_on_request(roll, roll_file):

@@ -12,7 +12,8 @@ from mfpipe.execution import Monitor
 from mfpipe.pipeline.fit import fit
 from mfpipe.settings import Settings
 from mfpipe.store import Store
-from tests.helpers import cli, cli_json, command, embed, statuses
+from tests.helpers import brief, cli, cli_json, command, embed, statuses
+from tests.jobs import paths_in_parts, solves_in_parts
 from tests.servers import dask_cluster, wait_for
 
 
@@ -31,6 +32,30 @@ def test_a_cluster_gives_the_same_bits_and_shares_the_work(client, roll, roll_fi
     cli_json("run", "roll.npy", "-o", "out.npy", "--scheduler", client.scheduler.address, *options)
     np.testing.assert_array_equal(np.load("out.npy"), embed(roll[0], method=method, block_rows=400))
     assert (executed() - before).min() > 20
+
+
+@pytest.mark.parametrize("method", ["umap", "autoencoder"])
+def test_an_optimised_method_gives_the_same_bits_on_a_cluster(client, roll, method):
+    found = embed(roll[0], store="store", scheduler=client, **brief(method))
+    np.testing.assert_array_equal(found, embed(roll[0], **brief(method)))
+
+
+@pytest.mark.parametrize(("method", "step"), [("isomap", "paths"), ("lle", "solve")])
+def test_work_in_parts_outlives_a_killed_worker(client, roll, method, step):
+    class Killer(Monitor):
+        blocks = 0
+
+        def progress(self, name, done, total):
+            self.blocks += name == step
+            if self.blocks == 12 and name == step:
+                os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
+
+    options, killer = {"method": method, "block_rows": 400}, Killer()
+    with paths_in_parts(800, 256), solves_in_parts(12_000):
+        fit(roll[0], Store.at("store"), Settings.parse(options | {"scheduler": client}), killer)
+        np.testing.assert_array_equal(mfpipe.open("store").embedding[:], embed(roll[0], **options))
+    assert killer.blocks > 24
+    client.wait_for_workers(2, timeout=60)
 
 
 def test_a_frame_reaches_the_workers_through_the_store(client, roll):

@@ -7,8 +7,9 @@ import pytest
 
 import mfpipe
 from mfpipe.datasets import r_squared, swiss_roll
+from mfpipe.methods import find_method
 from mfpipe.settings import MethodName
-from tests.helpers import GRAPH_METHODS
+from tests.helpers import brief
 
 ROWS, TRUTH = swiss_roll(11_000, 20)
 NEW, NEW_TRUTH = swiss_roll(1000, 20, part=1)
@@ -16,7 +17,7 @@ NEW, NEW_TRUTH = swiss_roll(1000, 20, part=1)
 
 @pytest.fixture(scope="module", params=get_args(MethodName))
 def result(request):
-    return mfpipe.embed(np.vstack([ROWS, ROWS[0] + 2]), method=request.param)  # The last row is a stray.
+    return mfpipe.embed(np.vstack([ROWS, ROWS[0] + 2]), **brief(request.param))  # The last row is a stray.
 
 
 def test_held_out_rows_are_placed_as_well_as_fitted_ones(result):
@@ -45,7 +46,7 @@ def test_novelty_tells_far_rows_from_near_ones(result):
     assert (
         result.novelty(NEW).max()
         < 3
-        < result.novelty(NEW + (1 if result.summary["method"] in GRAPH_METHODS else 8)).min()
+        < result.novelty(NEW + (1 if find_method(result.summary["method"]).searches else 8)).min()
     )
 
 

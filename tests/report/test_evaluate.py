@@ -18,7 +18,7 @@ import mfpipe
 from mfpipe.datasets import swiss_roll
 from mfpipe.settings import MethodName
 from mfpipe.stages import scores
-from tests.helpers import cli, cli_json, statuses
+from tests.helpers import brief, cli, cli_json, statuses
 
 CLOUD = np.random.default_rng(0).normal(size=(1500, 8)) * np.linspace(3, 1, 8)
 
@@ -134,7 +134,7 @@ def test_each_fault_gets_its_finding(rows, options, expected):
 @pytest.mark.parametrize("method", get_args(MethodName))
 def test_every_method_can_be_scored_with_rows_missing(method, roll):
     rows = np.vstack([roll[0][:1200], np.full((1, 3), np.nan), roll[0][:50]])
-    found = mfpipe.embed(rows, method=method, invalid="skip").evaluate(np.arange(1251) % 3)
+    found = mfpipe.embed(rows, invalid="skip", **brief(method)).evaluate(np.arange(1251) % 3)
     assert all(0 < found[name] <= 1 for name in ("trustworthiness", "continuity", "knn_accuracy"))
 
 

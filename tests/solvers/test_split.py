@@ -1,6 +1,5 @@
 """Eigensolves whose matrix, factor and vectors stay in the store, against those in one task."""
 
-import contextlib
 from pathlib import Path
 
 import numpy as np
@@ -10,22 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mfpipe
-from mfpipe.execution import Cost
 from mfpipe.kernels import fronts
-from mfpipe.solvers import spectral, split
 from tests.helpers import angle, embed, interrupted
+from tests.jobs import solves_in_parts
 
 BLOB = np.random.default_rng(0).standard_normal((700, 12)) * np.geomspace(3, 1, 12)
-
-
-@contextlib.contextmanager
-def parts_of(entries):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spectral, "_whole_cost", lambda *_: Cost(shared=1e15))
-        patch.setattr(spectral, "BUNDLE_ENTRIES", entries)
-        for path in ("direct", "iterative"):
-            patch.setitem(split.PART_ENTRIES, path, entries)
-        yield
 
 
 @given(st.integers(0, 2**31), st.integers(1, 60), st.floats(0, 1), st.booleans())
@@ -47,7 +35,7 @@ def test_fronts_leave_the_schur_complement_and_solve_both_ways(seed, n, share, s
 
 @pytest.mark.parametrize("method", ["lle", "ltsa", "diffusion"])
 def test_a_factor_in_parts_gives_the_eigenvectors_of_one(method, roll):
-    with parts_of(5000):
+    with solves_in_parts(5000):
         found = mfpipe.embed(roll[0], method=method, block_rows=160)
     whole = mfpipe.embed(roll[0], method=method, block_rows=160)
     assert found.summary["solver_parts"] >= 8 > whole.summary["solver_parts"]
@@ -58,7 +46,7 @@ def test_a_factor_in_parts_gives_the_eigenvectors_of_one(method, roll):
 
 @pytest.mark.parametrize(("method", "solver"), [("lle", "iterative"), ("laplacian", "iterative"), ("lle", "direct")])
 def test_a_thick_directed_graph_in_parts_gives_the_same(method, solver):
-    with parts_of(5000):
+    with solves_in_parts(5000):
         found = mfpipe.embed(BLOB, method=method, solver=solver, block_rows=100, store="store")
     assert found.summary["solver_parts"] > 1
     assert angle(found.embedding[:], embed(BLOB, method=method, solver="direct")) < 2e-3
@@ -66,7 +54,7 @@ def test_a_thick_directed_graph_in_parts_gives_the_same(method, solver):
 
 def test_large_pieces_are_split_and_small_ones_bundled(roll):
     rows = np.vstack([roll[0], *(roll[0][:300] + 100 * shift for shift in range(1, 6)), roll[0][:1200] - 100])
-    with parts_of(9000):
+    with solves_in_parts(9000):
         found = mfpipe.embed(rows, method="laplacian", block_rows=300)
     assert found.summary["n_pieces"] == 7
     expected = embed(rows, method="laplacian", block_rows=300)
@@ -78,7 +66,7 @@ def test_a_split_solve_that_is_cut_off_or_damaged_ends_in_the_same_bits(roll):
         if attempt == 3:
             next(Path("store").glob("checkpoints/eigensolve-*/factor.*/upper/0/c/0")).write_bytes(b"lost")
 
-    with parts_of(15_000):
+    with solves_in_parts(15_000):
         expected = embed(roll[0], method="lle", block_rows=300)
         found, attempts = interrupted(roll[0], 45, "solve", damage, method="lle", block_rows=300)
     assert attempts > 3

@@ -1,0 +1,48 @@
+"""Weights on each row's neighbours, with a bandwidth of the row's own."""
+
+import math
+
+import numpy as np
+
+from mfpipe.arrays import Array, Sparse
+from mfpipe.kernels.jit import compiled
+
+
+def memberships(lists: Sparse) -> Array:
+    """UMAP's: 1 for the nearest, and decaying beyond it so that k neighbours add up to log₂(k + 1)."""
+    return _calibrate(lists.indptr, lists.data.astype(np.float64), np.log2(np.diff(lists.indptr) + 1.0), False)
+
+
+def conditionals(lists: Sparse, perplexity: float) -> Array:
+    """t-SNE's: a Gaussian that adds up to 1, and whose entropy is the logarithm of the perplexity."""
+    goals = np.full(lists.shape[0], math.log(perplexity))
+    return _calibrate(lists.indptr, lists.data.astype(np.float64) ** 2, goals, True)
+
+
+@compiled
+def _calibrate(starts: Array, costs: Array, goals: Array, by_entropy: bool) -> Array:
+    """exp(-rate (cost - least cost)), with each row's rate found by Newton's method within a bracket."""
+    weights = np.empty(len(costs), np.float32)
+    for row in range(len(goals)):
+        entries, least, summed = range(starts[row], starts[row + 1]), np.inf, 0.0
+        for entry in entries:
+            least, summed = min(least, costs[entry]), summed + costs[entry]
+        mean = max(summed / max(len(entries), 1) - least, 1e-9 * least) + 1e-300
+        rate, low, high, total = 2.0, 0.0, 1e3, 1.0
+        for _ in range(40):
+            total = first = second = 0.0
+            for entry in entries:
+                excess = (costs[entry] - least) / mean
+                weights[entry] = weight = math.exp(-rate * excess)
+                total, first, second = total + weight, first + weight * excess, second + weight * excess**2
+            value, slope = total, first
+            if by_entropy:
+                value, slope = math.log(total) + rate * first / total, rate * (second / total - (first / total) ** 2)
+            if not abs(value - goals[row]) > 1e-4:
+                break
+            low, high = (rate, high) if value > goals[row] else (low, rate)
+            rate += (value - goals[row]) / slope
+            rate = rate if low < rate < high else (low + high) / 2
+        for entry in entries:
+            weights[entry] = max(weights[entry] / (total if by_entropy else 1), 1e-12)
+    return weights

@@ -1,0 +1,79 @@
+"""UMAP (McInnes, Healy and Melville, 2018): neighbours pull each other together, and random pairs push apart."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from mfpipe.arrays import Array, Sparse
+from mfpipe.execution import Facts, Job, stage
+from mfpipe.kernels.affinities import memberships
+from mfpipe.kernels.forces import RUN, adam_step, push_from_some
+from mfpipe.methods.method import ON_GRAPH, Method
+from mfpipe.stages.graph import Graph
+from mfpipe.stages.layout import Scene, State, affinities_cost, lay_out_points, layout_cost, place, symmetric_affinities
+from mfpipe.stages.partition import Cells
+from mfpipe.store import Checkpoint
+
+NEGATIVES = 5  # Random pairs for each unit of weight on a row's edges, as in the paper.
+DRAWS = 24  # Those that a row meets in an epoch, weighted to stand for them.
+
+
+@stage(version=1, cost=affinities_cost, name="affinities")
+def fuzzy_graph(job: Job, partition: Checkpoint, graph: Checkpoint) -> Facts:
+    return symmetric_affinities(job, Graph(graph, Cells(partition)), memberships, _either)
+
+
+@stage(version=1, cost=layout_cost)
+def layout(
+    job: Job,
+    partition: Checkpoint,
+    graph: Checkpoint,
+    affinities: Checkpoint,
+    *,
+    n_components: int,
+    min_dist: float,
+    seed: int,
+) -> Facts:
+    fitted = Graph(graph, Cells(partition))
+    n_epochs = 500 if fitted.cells.n_rows <= 10_000 else 200
+    optimiser = partial(_descend, *_likeness(min_dist), n_epochs, seed)
+    return lay_out_points(job, fitted, affinities, optimiser, n_epochs, 4, n_components, seed)
+
+
+def _either(outgoing: Sparse, incoming: Sparse) -> Sparse:
+    return outgoing + incoming - outgoing * incoming
+
+
+def _likeness(min_dist: float) -> tuple[float, float]:
+    """The a and b that bring 1 / (1 + a distance²ᵇ) closest to a decay from `min_dist` on, by Gauss-Newton."""
+    distances, found = np.linspace(0, 3, 300)[1:], np.array([0.0, 1.0])
+    design, wanted = np.column_stack([distances**0, 2 * np.log(distances)]), np.exp(np.minimum(min_dist - distances, 0))
+    for _ in range(30):
+        curve = 1 / (1 + np.exp(design @ found))
+        found += 0.7 * np.linalg.lstsq((curve * (curve - 1))[:, None] * design, wanted - curve)[0]
+    return float(np.exp(found[0])), float(found[1])
+
+
+def _descend(a: float, b: float, n_epochs: int, seed: int, scene: Scene, state: State, epochs: range) -> Iterator[None]:
+    """All points move at once, by Adam. Moving them one by one would make the result depend on the threads."""
+    points, n = state["points"], state["points"].shape[1]
+    mean, square = (state.setdefault(name, np.zeros_like(points)) for name in ("mean", "square"))
+    # `pull` gives half a gradient, and an edge pulls once for each of its directions.
+    weights, forces = scene.weights.sum(axis=1) * np.float32(NEGATIVES / DRAWS / 4), np.empty_like(points)
+    order, moved = np.resize(np.random.default_rng([seed, 0]).permutation(n), n + RUN), np.empty_like(points)
+
+    def move(shuffled: Array, draws: Array, rate: float, first: int, last: int) -> None:
+        scene.pull(points, a, b, forces, first, last)
+        push_from_some(points, shuffled, draws, weights, np.float32(a), np.float32(b), forces, first, last)
+        adam_step(forces, mean, square, np.float32(rate), moved, first, last)
+
+    for epoch in epochs:
+        draws = np.random.default_rng([seed, epoch + 1]).integers(n, size=(n // RUN + 1, DRAWS))
+        rate = (1 - epoch / n_epochs) * (1 - 0.9 ** (epoch + 1)) ** 0.5 / (1 - 0.5 ** (epoch + 1))
+        scene.by_rows(partial(move, points.take(order, axis=1), draws, rate))
+        points += moved
+        yield
+
+
+METHOD = Method((*ON_GRAPH, fuzzy_graph, layout), place)

@@ -1,0 +1,148 @@
+"""What UMAP and t-SNE share: symmetric affinities, a task that moves the points on all cores, and placing new rows."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mfpipe.arrays import Array, Sparse, entry_rows, groups, leading_entries, tiles, with_values
+from mfpipe.execution import Cost, Facts, Job, Size
+from mfpipe.execution.shuffle import Mail
+from mfpipe.kernels.affinities import memberships
+from mfpipe.kernels.coarse import rough_eigenmap
+from mfpipe.kernels.forces import RUN, pull
+from mfpipe.solvers.blocked import BlockedMatrix, square
+from mfpipe.solvers.saving import Saver
+from mfpipe.stages.edges import incoming_matrix, reverse_edges
+from mfpipe.stages.graph import Graph, require_rows
+from mfpipe.stages.model import Model, Newcomers
+from mfpipe.store import Checkpoint, Outputs, Segments, Step
+
+CAVEAT = "In this picture, the sizes of clusters and the distances between them mean nothing. Only neighbours do."
+PLACING_NEIGHBORS = 15
+
+
+def affinities_cost(size: Size) -> Cost:
+    return Cost(task=110 * size.k * size.block, disk=12 * size.k * size.n, scratch=14 * size.k * size.n)
+
+
+def layout_cost(size: Size) -> Cost:
+    """One task holds the affinities, and for a moment as much again."""
+    entries = size.entries or 1.5 * size.k * size.n
+    return Cost(
+        shared=18 * entries + size.n * (60 + 48 * size.d),
+        disk=8 * size.d * size.n,
+        scratch=32 * size.d * size.n,
+        estimate=not size.entries,
+    )
+
+
+def symmetric_affinities(
+    job: Job, graph: Graph, weigh: Callable[[Sparse], Array], join: Callable[[Sparse, Sparse], Sparse]
+) -> Facts:
+    """`weigh` gives each row's weights on its own neighbours, and `join` combines those of the two directions."""
+    weighed = job.map("directed", graph.cells.n_blocks, _weigh, graph.lists, weigh, keep=False)
+    directed = BlockedMatrix(weighed, "lists", graph.cells.starts)
+    rows = job.map("rows", directed.n_blocks, _join, directed, reverse_edges(job, "reverse", directed), join)
+    return {"size": {"entries": BlockedMatrix(rows, "lists", directed.starts).n_entries}}
+
+
+def _weigh(lists: BlockedMatrix, weigh: Callable[[Sparse], Array], block: int) -> Outputs:
+    return {"lists": with_values(edges := lists.block(block), weigh(edges))}
+
+
+def _join(directed: BlockedMatrix, mail: Mail, join: Callable[[Sparse, Sparse], Sparse], block: int) -> Outputs:
+    return {"lists": join(directed.block(block).sorted_indices(), incoming_matrix(directed, mail, block))}
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The affinities of the fitted rows, and the threads that work on them."""
+
+    weights: Sparse
+    pool: ThreadPoolExecutor
+    n_threads: int
+
+    def by_rows(self, work: Callable[[int, int], None]) -> None:
+        """`work(first, last)` for ranges that cover the rows."""
+        n = self.weights.shape[0]
+        spans = list(tiles(n, RUN * max(8, n // (4 * RUN * self.n_threads) + 1)))
+        list((self.pool.map if len(spans) > 1 else map)(lambda span: work(span.start, span.stop), spans))
+
+    def pull(self, points: Array, a: float, b: float, forces: Array, first: int, last: int) -> None:
+        edges = self.weights.indptr, self.weights.indices.view(f"u{self.weights.indices.itemsize}"), self.weights.data
+        pull(*edges, points, np.float32(a), np.float32(b), forces, first, last)
+
+
+# (d, n) float32 arrays by name: the `points`, and whatever else an optimiser carries from one turn to the next.
+State: TypeAlias = dict[str, Array]
+# Changes the state in place for each of the turns, and yields after each.
+Optimiser: TypeAlias = Callable[[Scene, State, range], Iterator[Any]]
+
+
+def lay_out_points(
+    job: Job, graph: Graph, affinities: Checkpoint, optimiser: Optimiser, n_turns: int, spread: float, d: int, seed: int
+) -> Facts:
+    """The points start from a rough Laplacian eigenmap, with this standard deviation along each axis."""
+    require_rows(graph.checkpoint, d)
+    weights = BlockedMatrix(affinities.step("rows"), "lists", graph.cells.starts)
+    start = partial(_start, spread=spread, d=d, seed=seed)
+    args = graph, weights, start, optimiser, n_turns, job.checkpoint.step("state"), job.size.threads
+    job.map("rows", weights.n_blocks, _take_block, job.once("points", _optimise, *args, keep=False))
+    return {"n_components": d, "unit": 1.0, "has_units": False, "notes": [CAVEAT]}
+
+
+def _start(weights: Sparse, piece: Array, spread: float, d: int, seed: int) -> Array:
+    """Pieces start apart, on a grid."""
+    rng, side = np.random.default_rng(seed), int(np.ceil((piece.max() + 1) ** (1 / min(d, 2))))
+    points = 1e-2 * rng.standard_normal((len(piece), d))
+    for number, members in groups(piece):
+        own = rough_eigenmap(weights if len(members) == len(piece) else square(weights[members], members), d)
+        own = np.clip((own - own.mean(axis=0)) / (own.std(axis=0) + 1e-30), -4, 4)
+        points[members] += own * np.sqrt(len(members) / np.count_nonzero(piece == 0) if number else 1)
+        points[members, :2] += 6 * np.array([number % side, number // side])[:d]
+    return np.ascontiguousarray(((points - points.mean(axis=0)) * spread / points.std(axis=0).max()).T, np.float32)
+
+
+def _optimise(
+    graph: Graph,
+    stored: BlockedMatrix,
+    start: Callable[[Sparse, Array], Array],
+    optimiser: Optimiser,
+    n_turns: int,
+    saves: Step,
+    n_threads: int,
+) -> Outputs:
+    piece, saver = np.concatenate(graph.blocks.collect("piece", stored.n_blocks)), Saver(saves)
+    ids = np.flatnonzero(piece >= 0)
+    weights = square(stored.take(ids), ids)
+    state, turns = saver.latest() or {"points": start(weights, piece[ids])}, range(saver.reached, n_turns)
+    with ThreadPoolExecutor(n_threads) as pool:
+        for turn, _ in zip(turns, optimiser(Scene(weights, pool, n_threads), state, turns), strict=True):
+            if saver.due:
+                saver.save(turn + 1, state)
+
+    coordinates = np.zeros((len(piece), len(state["points"])))
+    for _, members in groups(piece[ids]):
+        own = state["points"].T[members].astype(np.float64)
+        own -= own.mean(axis=0)
+        coordinates[ids[members]] = own @ np.linalg.eigh(own.T @ own)[1][:, ::-1]
+    return {"coordinates": Segments(coordinates, stored.starts)}
+
+
+def _take_block(points: Step, block: int) -> Outputs:
+    return {"coordinates": points.read(0, "coordinates", block)}
+
+
+def place(model: Model, newcomers: Newcomers) -> Array:
+    """A new row settles where the pull of its neighbours balances. One in a far cluster pulls only weakly."""
+    edges = leading_entries(newcomers.neighbors, PLACING_NEIGHBORS)
+    weights, theirs, firsts = memberships(edges), model.fitted(edges.indices), edges.indptr[:-1]
+    placed, rows = theirs[firsts], entry_rows(edges)
+    for reach in np.geomspace(100, 1, 8):  # From the mean of all of them, towards the heaviest group.
+        pulls = weights / (reach + np.sum((placed[rows] - theirs) ** 2, axis=1))
+        placed = np.add.reduceat(pulls[:, None] * theirs, firsts) / np.add.reduceat(pulls, firsts)[:, None]
+    return placed

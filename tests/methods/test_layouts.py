@@ -1,0 +1,96 @@
+"""UMAP and t-SNE."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+from sklearn.manifold import TSNE, trustworthiness
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
+
+import mfpipe
+from mfpipe.datasets import swiss_roll
+from mfpipe.methods.umap import _likeness
+from mfpipe.solvers import saving
+from tests.helpers import embed
+
+DIGITS, LABELS = load_digits(return_X_y=True)
+both = pytest.mark.parametrize("method", ["umap", "tsne"])
+
+
+@both
+@pytest.mark.parametrize("d", [2, 3])
+def test_new_digits_land_among_their_kind(method, d):
+    result = mfpipe.embed(DIGITS[::2], method=method, n_components=d)
+    classifier = KNeighborsClassifier(10).fit(result.embedding[:], LABELS[::2])
+    assert classifier.score(result.transform(DIGITS[1::2]), LABELS[1::2]) > 0.95
+
+
+def test_tsne_keeps_neighbours_as_well_as_scikit_learns():
+    rows = DIGITS[:700]
+    theirs = trustworthiness(rows, TSNE(random_state=0).fit_transform(rows))
+    assert trustworthiness(rows, embed(rows, method="tsne")) > theirs - 0.002
+
+
+def test_umap_has_the_published_curve_and_min_dist_spreads_the_points():
+    np.testing.assert_allclose(_likeness(0.1), [1.577, 0.895], atol=2e-3)
+    gaps = [
+        np.median(NearestNeighbors().fit(embed(DIGITS, method="umap", min_dist=each)).kneighbors()[0])
+        for each in (0, 1)
+    ]
+    assert gaps[1] > 3 * gaps[0]
+
+
+@both
+def test_one_seed_gives_one_result_on_any_number_of_threads_and_another_seed_another(method):
+    rows = swiss_roll(9000 if method == "tsne" else 30_000)[0]
+    found = embed(rows, method=method, n_neighbors=15, workers=1)
+    np.testing.assert_array_equal(embed(rows, method=method, n_neighbors=15, workers=3), found)
+    assert not np.array_equal(*(embed(rows[:300], method=method, seed=seed) for seed in (0, 1)))
+
+
+@both
+def test_an_optimisation_that_is_cut_off_goes_on_from_its_state(method, monkeypatch):
+    expected, turns, save = embed(DIGITS[:400], method=method), [], saving.Saver.save
+
+    def fail_once(self, turn, outputs):
+        turns.append(turn)
+        save(self, turn, outputs)
+        if turn == 300:
+            monkeypatch.setattr(saving, "WORK_PER_SAVE", 20)
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(saving, "WORK_PER_SAVE", 0)
+    monkeypatch.setattr(saving.Saver, "save", fail_once)
+    with pytest.raises(KeyboardInterrupt):
+        embed(DIGITS[:400], method=method, store="store")
+    np.testing.assert_array_equal(embed(DIGITS[:400], method=method, store="store"), expected)
+    assert turns[300] == 301
+
+
+@both
+def test_pieces_stay_apart_and_the_report_warns_of_what_the_picture_cannot_show(method, tmp_path):
+    result = mfpipe.embed(np.vstack([DIGITS[:400], DIGITS[:300] + 100]), method=method)
+    found, piece = result.embedding[:], result.piece[:]
+    assert (piece[NearestNeighbors().fit(found).kneighbors()[1]] == (np.arange(700) >= 400)[:, None]).all()
+    result.report("page.html")
+    assert "sizes of clusters and the distances between them" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "k"),
+    [({"method": "umap"}, 15), ({"method": "umap", "n_neighbors": 12}, 12), ({"method": "tsne", "perplexity": 10}, 30)],
+)
+def test_each_has_its_own_usual_neighbours(options, k):
+    assert mfpipe.embed(DIGITS[:200], **options).settings["n_neighbors"] == k
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"perplexity": 20, "n_neighbors": 10}, "needs more neighbours"),
+        ({"n_components": 4}, "at most 3"),
+        ({"min_dist": 0.5}, "no effect"),
+    ],
+)
+def test_tsne_refuses_what_it_cannot_do(options, message):
+    with pytest.raises(mfpipe.InputError, match=message):
+        embed(DIGITS[:200], method="tsne", **options)
