@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -67,16 +68,16 @@ class Bench:
     def ours(self, workload, *options, fresh=True):
         if fresh:
             shutil.rmtree(self.store, ignore_errors=True)
-        measured = self._scored(self.cli("run", workload.path, "-o", self.output, *options), workload)
+        measured = self._scored(
+            self.cli("run", workload.path, "-o", self.output, "--metric", workload.metric, *options), workload
+        )
         if recall := json.loads(measured.stdout).get("recall"):
             measured.facts["recall"] = recall
         return measured
 
-    def peer(self, name, workload):
-        script = Path(__file__).with_name("peers.py")
-        return self._scored(
-            measure([sys.executable, script, name, workload.path, self.output], may_fail=True), workload
-        )
+    def peer(self, name, workload, *settings):
+        command = [sys.executable, Path(__file__).with_name("peers.py"), name, workload.path, self.output, *settings]
+        return self._scored(measure(command, os.environ | {"METRIC": workload.metric}, may_fail=True), workload)
 
     def versus(self, peers, workload, *options, axes=slice(None)):
         """Print a row for each peer. All first run on a small input, so that none pays for compiling."""

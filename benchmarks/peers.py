@@ -1,4 +1,4 @@
-"""What a user could run instead, each as a whole process: `python peers.py NAME INPUT OUTPUT`."""
+"""What a user could run instead, each as a whole process: `python peers.py NAME INPUT OUTPUT [SETTING ...]`."""
 
 import multiprocessing
 import os
@@ -8,6 +8,7 @@ import numpy as np
 
 K = 12
 LANDMARKS = 256
+METRIC = os.environ.get("METRIC", "euclidean")
 _graph = None
 
 
@@ -17,19 +18,40 @@ def _paths_from(sources):
     return dijkstra(_graph, indices=sources).astype(np.float32)
 
 
+def _neighbors(rows, **options):
+    from pynndescent import NNDescent
+
+    ids, lengths = NNDescent(rows, METRIC, n_jobs=-1, **{"n_neighbors": K + 1} | options).neighbor_graph
+    return ids[:, 1 : K + 1], np.sqrt(2 * lengths[:, 1 : K + 1].clip(0)) if METRIC == "cosine" else lengths[
+        :, 1 : K + 1
+    ]
+
+
+def pynndescent(rows, width):
+    """Building longer lists than are kept is how it reaches a higher recall."""
+    return _neighbors(rows, n_neighbors=int(width))[0]
+
+
+def pynndescent_out_of_core(rows, width, budget_rows):
+    from pynndescent.out_of_core import build_knn_graph
+
+    found = build_knn_graph(rows, K + 1, METRIC, memory_budget_rows=int(budget_rows), build_width=int(width))
+    return found[0][:, 1:]
+
+
 def recipe(rows):
     """pynndescent, SciPy's Dijkstra on all cores, and landmark MDS, all in memory."""
     global _graph
     import scipy.sparse as sp
-    from pynndescent import NNDescent
 
-    n = len(rows)
-    ids, lengths = NNDescent(rows, n_neighbors=K + 1, n_jobs=-1).neighbor_graph
-    graph = sp.csr_array((lengths[:, 1:].ravel().astype(float), ids[:, 1:].ravel(), np.arange(n + 1) * K), (n, n))
+    n, (ids, lengths) = rows.shape[0], _neighbors(rows)
+    graph = sp.csr_array((lengths.ravel().astype(float), ids.ravel(), np.arange(n + 1) * K), (n, n))
     _graph = graph.maximum(graph.T).tocsr()
     landmarks = np.random.default_rng(0).choice(n, LANDMARKS, replace=False)
     with multiprocessing.get_context("fork").Pool(os.cpu_count()) as pool:
         squares = np.concatenate(pool.map(_paths_from, np.array_split(landmarks, 32)))
+    if np.isinf(squares[0]).any():  # A graph in pieces.
+        np.minimum(squares, 2 * squares[0, np.isfinite(squares[0])].max(), out=squares)
     np.square(squares, out=squares)
     between = squares[:, landmarks].astype(float)
     means = between.mean(axis=0)
@@ -100,5 +122,11 @@ def opentsne_default(rows):
 
 
 if __name__ == "__main__":
-    peer, source, output = sys.argv[1:]
-    np.save(output, globals()[peer](np.load(source, mmap_mode="r" if "incremental" in peer else None)))
+    peer, source, output, *settings = sys.argv[1:]
+    if source.endswith(".npz"):
+        from scipy.sparse import load_npz
+
+        data = load_npz(source)
+    else:
+        data = np.load(source, mmap_mode="r" if "incremental" in peer or "out_of_core" in peer else None)
+    np.save(output, globals()[peer](data, *settings))

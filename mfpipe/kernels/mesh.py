@@ -13,7 +13,7 @@ from mfpipe.arrays import Array
 from mfpipe.kernels.forces import push_from_all
 from mfpipe.kernels.jit import inlined, vectorised
 
-SPACING = 0.5  # Between nodes. The potential of a point is about 1 wide.
+SPACING = {1: 0.1, 2: 0.5, 3: 0.5}  # Between nodes, by the number of axes. The potential of a point is about 1 wide.
 FEWEST_NODES = 32  # Along an axis.
 MOST_NODES = {1: 2**16, 2: 1024, 3: 112}
 MARGIN = 16  # Nodes that keep the ripples from the potential's far edge away from the points.
@@ -33,7 +33,7 @@ class Mesh:
         """As `push_from_all`, for up to three axes. That is used instead where it is quicker."""
         (d, n), low = points.shape, points.min(axis=1, keepdims=True)
         extent = max(float((points.max(axis=1) - low[:, 0]).max()), 1e-9)
-        spacing = float(np.clip(SPACING, extent / MOST_NODES[d], extent / FEWEST_NODES))
+        spacing = float(np.clip(SPACING[d], extent / MOST_NODES[d], extent / FEWEST_NODES))
         spacing = 2 ** (math.ceil(4 * math.log2(spacing)) / 4)
         nodes = int(extent / spacing) + 5
         period = scipy.fft.next_fast_len(2 * nodes + MARGIN, real=True)

@@ -39,7 +39,7 @@ class Shape:
         if choice != "auto":
             return [choice]
         if self.is_thick or (kind == "laplacian" and self.n > QUICK_TO_FACTOR):
-            return ["iterative", *["direct"] * (self.factor_bytes <= room)]
+            return ["iterative", *["direct"] * bool(self.factor_bytes <= room)]
         return ["direct"]
 
     def split_path(self, choice: str) -> str:

@@ -48,7 +48,7 @@ def test_single_cells():
     anndata.AnnData(counts, obs).write_h5ad("cells.h5ad")
 
     assert re.search(r"neighbors +reused", follow(*blocks("single-cell", "sh"))[1].stderr)
-    program = blocks("single-cell", "python")[0] + "sc.tl.paga(cells, 'cell_type')"
+    program = blocks("single-cell", "python")[0] + "assert sc.Neighbors(cells).connectivities.nnz > 15 * 1500"
     subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | {"MPLBACKEND": "agg"})
     for name in ("umap", "diffusion"):
         found = anndata.read_h5ad(f"{name}.h5ad")

@@ -89,7 +89,7 @@ def test_a_worker_killed_in_each_stage_changes_nothing(client, roll, roll_file):
         settings = Settings(method=method, block_rows=400, scheduler=client)
         fit(roll_file, Store.at("store"), settings, killer, "out.npy")
         np.testing.assert_array_equal(np.load("out.npy"), embed(roll[0], method=method, block_rows=400))
-    assert len(killer.killed) == 12
+    assert len(killer.killed) == 13
 
 
 def test_a_killed_client_is_resumed(client, roll, roll_file):

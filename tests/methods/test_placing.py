@@ -43,11 +43,9 @@ def test_fitted_rows_get_their_fitted_coordinates(result):
 
 def test_novelty_tells_far_rows_from_near_ones(result):
     assert 0.8 < np.median(result.novelty(NEW)) < 1.2
-    assert (
-        result.novelty(NEW).max()
-        < 3
-        < result.novelty(NEW + (1 if find_method(result.summary["method"]).searches else 8)).min()
-    )
+    # On a sheet, the distance to the k-th neighbour grows with the root of k.
+    far = (result.settings["n_neighbors"] / 12) ** 0.5 if find_method(result.summary["method"]).searches else 8
+    assert result.novelty(NEW).max() < 3 < result.novelty(NEW + far).min()
 
 
 def test_the_inverse_comes_back_to_the_row(result):
