@@ -13,12 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import scipy.sparse as sp
 from scipy.spatial import KDTree
 
 from benchmarks.workloads import Workload
 from mfpipe.datasets import r_squared
 
-WARM_UP_ROWS = {"recipe": 50_000, "umap_learn": 50_000, "opentsne": 10_000}  # These take other paths on few rows.
+WARM_UP_ROWS = {"recipe": 12_000, "umap_learn": 50_000, "opentsne": 10_000}  # These take other paths on few rows.
 
 
 @dataclass
@@ -82,14 +83,18 @@ class Bench:
     def versus(self, peers, workload, *options, axes=slice(None)):
         """Print a row for each peer. All first run on a small input, so that none pays for compiling."""
         self.axes, peers = axes, [peers] if isinstance(peers, str) else peers
-        warm_up = Workload("warm-up", self.scratch / "warm-up.npy")
-        np.save(warm_up.path, np.load(workload.path, mmap_mode="r")[: WARM_UP_ROWS.get(peers[0], 2000)])
+        warm_up = Workload("warm-up", self.scratch / f"warm-up{workload.path.suffix}", metric=workload.metric)
+        if workload.path.suffix == ".npz":
+            sp.save_npz(warm_up.path, sp.load_npz(workload.path)[:5000])
+        else:
+            np.save(warm_up.path, np.load(workload.path, mmap_mode="r")[: WARM_UP_ROWS.get(peers[0], 2000)])
         self.ours(warm_up, *options), self.peer(peers[0], warm_up)
         ours = self.ours(workload, *options)
         for peer in peers:
             theirs = self.peer(peer, workload)
             ratio = f"{theirs.seconds / ours.seconds:.1f}x"
             report(f"{' '.join(options)}, {workload.name}", ours, f"{peer}: {theirs}", ratio)
+        return theirs.seconds / ours.seconds
 
     def _scored(self, measured, workload):
         if workload.truth and not measured.failure:

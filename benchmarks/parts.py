@@ -61,7 +61,7 @@ def lle_parts(bench):
 
 
 def isomap_20m(bench):
-    _run(bench, roll(bench.scratch, 2 * 10**7, 64), "--memory", "2GiB")
+    _run(bench, roll(bench.scratch, 2 * 10**7, 64), "--n-landmarks", "64", "--memory", "2GiB")
 
 
 def lle_5m(bench):

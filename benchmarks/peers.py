@@ -73,6 +73,24 @@ def tapkee_isomap_covertree(rows):
     return tapkee_isomap(rows, "covertree")
 
 
+def sklearn_isomap(rows):
+    from sklearn.manifold import Isomap
+
+    return Isomap(n_neighbors=K, n_jobs=-1).fit_transform(rows)
+
+
+def sklearn_pca(rows):
+    from sklearn.decomposition import PCA
+
+    return PCA(2).fit_transform(rows)
+
+
+def sklearn_tsne(rows):
+    from sklearn.manifold import TSNE
+
+    return TSNE(n_jobs=-1).fit_transform(rows)
+
+
 def sklearn_lle(rows, method="standard"):
     from sklearn.manifold import LocallyLinearEmbedding
 
@@ -91,7 +109,8 @@ def sklearn_modified_lle(rows):
 def sklearn_spectral(rows):
     from sklearn.manifold import SpectralEmbedding
 
-    return SpectralEmbedding(n_neighbors=K + 1, eigen_solver="amg", n_jobs=-1, random_state=0).fit_transform(rows)
+    solver = "amg" if len(rows) > 1000 else "arpack"
+    return SpectralEmbedding(n_neighbors=K + 1, eigen_solver=solver, n_jobs=-1, random_state=0).fit_transform(rows)
 
 
 def sklearn_incremental_pca(rows):

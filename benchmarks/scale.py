@@ -34,7 +34,7 @@ def lle_budget(bench):
 
 
 def ltsa_budget(bench):
-    _planned(bench, roll(bench.scratch, 10**6), "--method", "ltsa", "--memory", "8GiB")
+    _planned(bench, roll(bench.scratch, 10**6), "--method", "ltsa", "--memory", "2GiB")
 
 
 def cluster(bench):

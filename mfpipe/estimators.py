@@ -213,6 +213,5 @@ class SpectralEmbedding(_Embedder):
         }
         if self.affinity not in graphs:
             raise InputError(f"affinity cannot be {self.affinity!r}. Expected one of: {', '.join(graphs)}.")
-        return {"method": "laplacian", "solver": _solver(self.eigen_solver), "recall": self.recall} | graphs[
-            self.affinity
-        ]
+        options = {"method": "laplacian", "solver": _solver(self.eigen_solver), "recall": self.recall}
+        return options | graphs[self.affinity]

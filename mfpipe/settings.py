@@ -50,6 +50,11 @@ def flag(option: str) -> str:
     return "--" + option.replace("_", "-")
 
 
+def readable(n_bytes: float) -> str:
+    """A size as --memory takes it."""
+    return ByteSize(n_bytes).human_readable(separator=" ")
+
+
 def _listed(names: Any) -> Any:
     names = names.split(",") if isinstance(names, str) else names
     return [str(name).strip() for name in names] if isinstance(names, list | tuple) else names

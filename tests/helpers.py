@@ -43,6 +43,7 @@ def interrupted(rows, blocks, step=None, between=lambda attempt: None, **options
     attempts = 0
     while not Store.at("store").names():
         between(attempts := attempts + 1)
+        assert attempts < 200, "The attempts make no headway."
         with contextlib.suppress(KeyboardInterrupt):
             fit(rows, Store.at("store"), Settings(workers=1, **options), Impatient())
     return mfpipe.open("store").embedding[:], attempts

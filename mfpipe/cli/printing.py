@@ -4,9 +4,8 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pydantic import ByteSize
-
 from mfpipe.cli.options import Request
+from mfpipe.settings import readable
 
 Found = dict[str, Any]
 SCORES = {
@@ -29,10 +28,6 @@ def show(request: Request[Any], found: Found, in_words: Callable[[Found], Iterat
     print(*in_words(found), *found.get("notes", []), sep="\n")
     if request.output:
         print(f"Wrote {request.output}")
-
-
-def size(n_bytes: float) -> str:
-    return ByteSize(n_bytes).human_readable(separator=" ")
 
 
 def describe_input(found: Found) -> Iterator[str]:
@@ -63,7 +58,7 @@ def describe_fit(found: Found) -> Iterator[str]:
 
 
 def describe_status(found: Found) -> Iterator[str]:
-    yield f"Store {found['store']}, {size(sum(each['bytes'] for each in found['checkpoints']))}"
+    yield f"Store {found['store']}, {readable(sum(each['bytes'] for each in found['checkpoints']))}"
     if found["writer"]:
         yield f"Being written by {found['writer']}"
     yield "Results:" if found["results"] else "No finished result."
@@ -77,7 +72,7 @@ def describe_status(found: Found) -> Iterator[str]:
             if each["finished"]
             else f"unfinished, {each['blocks_done']} blocks done"
         )
-        yield f"  {each['key']:<36} {size(each['bytes']):>10}  {state}"
+        yield f"  {each['key']:<36} {readable(each['bytes']):>10}  {state}"
 
 
 def describe_demo(found: Found) -> Iterator[str]:
@@ -90,10 +85,10 @@ def describe_plan(found: Found) -> Iterator[str]:
     yield f"{found['n_rows']:,} rows by {found['n_columns']:,} columns"
     yield f"{'stage':<12}{'will be':<10}{'memory':>11}{'disk':>11}  why"
     for each in found["stages"]:
-        memory, disk = ("~" * each["estimate"] + size(each[key]) if each[key] else "" for key in FIGURES)
+        memory, disk = ("~" * each["estimate"] + readable(each[key]) if each[key] else "" for key in FIGURES)
         why = "; ".join(filter(None, [each["why"], each["path"]]))
         yield f"{each['name']:<12}{each['status']:<10}{memory:>11}{disk:>11}  {why}"
-    memory, disk, budget = (size(found[key]) for key in (*FIGURES, "memory_budget_bytes"))
+    memory, disk, budget = (readable(found[key]) for key in (*FIGURES, "memory_budget_bytes"))
     yield f"Peak memory {memory}, of a budget of {budget}. Peak disk {disk}."
     if any(each["estimate"] for each in found["stages"]):
         yield "~ marks an estimate that depends on the graph. It is checked again once the graph exists."
@@ -113,7 +108,7 @@ def describe_gc(found: Found) -> Iterator[str]:
         return
     yield from (f"  {key}" for key in found["freed"])
     verb = "Would free" if found["dry_run"] else "Freed"
-    yield f"{verb} {size(found['bytes'])} in {len(found['freed'])} checkpoints."
+    yield f"{verb} {readable(found['bytes'])} in {len(found['freed'])} checkpoints."
 
 
 def describe_mapping(found: Found) -> Iterator[str]:

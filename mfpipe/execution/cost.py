@@ -6,6 +6,7 @@ from typing import Any
 MIB = 2**20
 BASE_BYTES = 300 * MIB  # Python with its libraries loaded and its kernels compiled.
 CACHE_BYTES, LEAST_CACHE = 256 * MIB, 4 * MIB
+RECEIPT_BYTES = 32 * MIB  # Any stage may want this much cache, for the receipts of a shuffle.
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,8 @@ class Limits:
     def within(cls, size: Size, cost: Cost) -> "Limits":
         spare = size.room + LEAST_CACHE - cost.shared
         tasks = int(max(1, min(size.threads, spare // max(cost.task, 1))))
-        return cls(
-            tasks, int(max(LEAST_CACHE, min(cost.cache, CACHE_BYTES * max(1, tasks // 2), spare - tasks * cost.task)))
-        )
+        wanted = min(max(cost.cache, RECEIPT_BYTES), CACHE_BYTES * max(1, tasks // 2))
+        return cls(tasks, int(max(LEAST_CACHE, min(wanted, spare - tasks * cost.task))))
 
     def peak(self, size: Size, cost: Cost) -> int:
         return int(size.base + cost.shared + self.tasks * cost.task + self.cache)

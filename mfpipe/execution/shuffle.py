@@ -30,14 +30,13 @@ class Mail:
 
     def receive(self, target: int) -> Columns:
         """The rows sent to a target, in order of source."""
-        columns = self.read(target, range(self.n_sources))
-        del columns["target"]
-        return columns
+        return self.read(target, range(self.n_sources), leave="target")
 
-    def read(self, group: int, sources: range) -> Columns:
+    def read(self, group: int, sources: range, leave: str = "") -> Columns:
         first, segment = group // self.n_segments * self.n_sources, group % self.n_segments
-        names = self.step.receipt(first)["arrays"]
-        return {name: stack([self.step.read(first + source, name, segment) for source in sources]) for name in names}
+        names = [name for name in self.step.receipt(first)["arrays"] if name != leave]
+        parts = [[self.step.read(first + source, name, segment) for name in names] for source in sources]
+        return {name: stack([part.pop(0) for part in parts]) for name in names}
 
 
 def shuffle(job: Job, name: str, n_sources: int, n_targets: int, send: Send) -> Mail:

@@ -86,8 +86,7 @@ def embed(
     source: str, store: str = DEFAULT_STORE, output: str | None = None, settings: Settings | None = None
 ) -> dict[str, Any]:
     """Embed a source, resuming and reusing what the store holds. Returns the summary."""
-    monitor = PrefectMonitor()
-    given = _given(Settings, settings)
+    monitor, given = PrefectMonitor(), _given(Settings, settings)
     fitted = fit(source, Store.at(store), given, monitor, output)
     return monitor.publish(fitted.summary | _judged(fitted, fitted.summary, given, monitor))
 
@@ -97,8 +96,7 @@ def update(
     source: str, store: str = DEFAULT_STORE, output: str | None = None, settings: Updating | None = None
 ) -> dict[str, Any]:
     """Fit if the store has no result, and otherwise place only the new or changed shards. Returns the summary."""
-    monitor = PrefectMonitor()
-    given = _given(Updating, settings)
+    monitor, given = PrefectMonitor(), _given(Updating, settings)
     summary = update_result(source, Store.at(store), given, monitor, output)
     if summary["fitted"]:
         summary |= _judged(Fitted.open(Store.at(store), summary["name"]), summary, given, monitor)

@@ -1,4 +1,4 @@
-"""Nearest neighbours, cell by cell. FAISS draws up a shortlist, and subtraction gives the distances that are kept."""
+"""Nearest neighbours, cell by cell. FAISS starts each list, and subtraction gives the distances that are kept."""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 from mfpipe.arrays import Array, Rows, Sparse, from_counts, tiles
 from mfpipe.kernels.distances import pair_distances, squared_norms
 from mfpipe.kernels.jit import compiled, vectorised
+from mfpipe.kernels.shortlists import within_reach
 
 PAIRS_AT_ONCE = 2**19
 
@@ -44,8 +45,7 @@ class NearestLists:
         rounded = queries.sketch is not queries.rows
         self.slack = 32 * np.finfo(queries.sketch.dtype).eps * rounded * np.sqrt(squared_norms(queries.sketch))
 
-    def reach(self, which: Array | slice) -> Array:
-        return np.minimum(self.distances[which, -1], self._widen * (self.spread[which] + 1e-300)) + self.slack[which]
+        self.reach = self.distances[:, -1] + self.slack
 
     def seed(self, which: Array, base: Points) -> None:
         """Start some lists with the rows that are nearest in the sketch."""
@@ -62,9 +62,8 @@ class NearestLists:
             return
         whole = math.isinf(self._widen)
         queries, base = (self.queries.rows, cell.rows) if whole else (self.queries.sketch, cell.sketch)
-        within = _dense_within if isinstance(base, np.ndarray) else _sparse_within
         for tile in tiles(len(which), PAIRS_AT_ONCE // len(cell.ids)):
-            self._offer(*within(queries, which[tile], self.reach(which[tile]), base), cell)
+            self._offer(*within_reach(queries, which[tile], self.reach, base), cell)
 
     def as_graph(self, width: int) -> Sparse:
         """One row for each query, nearest first."""
@@ -74,51 +73,14 @@ class NearestLists:
     def _offer(self, i: Array, j: Array, base: Points) -> None:
         if len(i):
             distances = pair_distances(self.queries.rows, base.rows, i, j, self._manhattan)
-            lists = self.ids, self.distances, self._sketched, self.spread
-            _insert(lists, i, j, distances, self.queries.ids, base.ids, self.queries.sketch, base.sketch)
-
-
-def _dense_within(queries: Array, which: Array, reach: Array, base: Array) -> tuple[Array, Array]:
-    """Every pair within reach, and those that float32 leaves in doubt.
-
-    Two more columns fold each query's own reach into an inner product, which is positive for such pairs.
-    """
-    origin = base[len(base) // 2]
-    index = faiss.IndexFlatIP(base.shape[1] + 2)
-    index.add(_lift(base, np.arange(len(base)), origin, np.zeros(len(base)), 0))
-    starts, _, j = index.range_search(_lift(queries, which, origin, reach, 1), 0.0)
-    return np.repeat(which, np.diff(starts.astype(np.int64))), j
-
-
-def _sparse_within(queries: Sparse, which: Array, reach: Array, base: Sparse) -> tuple[Array, Array]:
-    queries = queries[which].astype(np.float64)
-    products = (queries @ base.astype(np.float64).T).toarray()
-    norms = squared_norms(queries)[:, None] + squared_norms(base)
-    i, j = np.nonzero((1 - 1e-12) * norms - 2 * products <= reach[:, None] ** 2)
-    return which[i], j
-
-
-@vectorised
-def _lift(rows: Array, which: Array, origin: Array, reach: Array, side: int) -> Array:
-    width = rows.shape[1]
-    doubt = (width + 16) * 1.2e-7  # Bounds the rounding of a float32 inner product.
-    lifted = np.empty((len(which), width + 2), np.float32)
-    for position in range(len(which)):
-        row, square = which[position], np.float32(0)
-        for column in range(width):
-            value = np.float32(rows[row, column] - origin[column])
-            lifted[position, column] = value
-            square += value * value
-        lifted[position, width + side] = (
-            min((1 + doubt) * reach[position] ** 2 - (1 - doubt) * square + 1e-36, 1e38) / 2
-        )
-        lifted[position, width + 1 - side] = 1
-    return lifted
+            lists = self.ids, self.distances, self._sketched, self.spread, self.reach, self.slack
+            _insert(lists, self._widen, i, j, distances, self.queries.ids, base.ids, self.queries.sketch, base.sketch)
 
 
 @compiled
 def _insert(
     lists: tuple[Array, ...],
+    widen: float,
     i: Array,
     j: Array,
     offered: Array,
@@ -128,7 +90,7 @@ def _insert(
     base_sketch: Array,
 ) -> None:
     """Put each offer in its place in a sorted list. Ties go to the lower id."""
-    ids, distances, sketched, spread = lists
+    ids, distances, sketched, spread, reach, slack = lists
     k = ids.shape[1]
     for pair in range(len(i)):
         query, distance, new = i[pair], offered[pair], base_ids[j[pair]]
@@ -150,6 +112,7 @@ def _insert(
             for other in range(k - 1):
                 farthest = max(farthest, sketched[query, other])
         spread[query] = farthest
+        reach[query] = min(distances[query, k - 1], widen * (farthest + 1e-300)) + slack[query]
 
 
 @vectorised

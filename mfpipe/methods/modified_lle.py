@@ -25,9 +25,8 @@ def weight_sets(job: Job, partition: Checkpoint, graph: Checkpoint, *, n_compone
     excesses = job.map("excess", n_blocks, _excess, fitted, space, n_components, keep=False)
     usual = max(float(np.median(np.concatenate(excesses.collect("excess", n_blocks)))), 1e-12)
     ridge = min(1e-3, max(usual, 1e-8)) if isinstance(reg, str) else reg
-    return align(job, fitted, space, partial(_all_rebuildings, usual=usual, ridge=ridge), least) | {
-        "summary": {"reg": ridge}
-    }
+    penalty = partial(_all_rebuildings, usual=usual, ridge=ridge)
+    return align(job, fitted, space, penalty, least) | {"summary": {"reg": ridge}}
 
 
 def _excess(graph: Graph, space: str, d: int, block: int) -> Outputs:

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import ByteSize
-
 from mfpipe.errors import InputError
 from mfpipe.execution import Stage
 from mfpipe.execution.cost import MIB, Size
+from mfpipe.settings import readable
 from mfpipe.stages.ingest import input_block_rows, rows_per_block
 from mfpipe.store import Checkpoint, Store
 
@@ -89,10 +88,6 @@ def refusal(stages: Sequence[Stage], size: Size, store: Store, likely: bool = Fa
 def require_room(stages: Sequence[Stage], size: Size, store: Store) -> None:
     if problem := refusal(stages, size, store):
         raise InputError(problem)
-
-
-def readable(n_bytes: float) -> str:
-    return ByteSize(n_bytes).human_readable(separator=" ")
 
 
 def _rows_that_fit(stages: Sequence[Stage], size: Size) -> int | None:

@@ -15,7 +15,7 @@ from mfpipe.methods import find_method
 from mfpipe.pipeline.evaluate import Evaluation, judge
 from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.recipes import fitting_stages, refuse_unused
-from mfpipe.pipeline.runner import Runner, running
+from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.settings import Settings
 from mfpipe.stages.dimension import dimension
 from mfpipe.stages.extend import extend
@@ -49,7 +49,7 @@ def compare(source: Any, store: Store, settings: Any, monitor: Monitor) -> dict[
     first = Settings.parse(settings.model_dump() | single)
     opened = open_source(source, first)
 
-    def work() -> dict[str, Any]:
+    def work(runner: Runner) -> dict[str, Any]:
         take_in(runner, opened, first, search)
         runner.walk(search)
         summary, shared = runner.summary(), runner.context | {"search": runner.context["neighbors"]}
@@ -65,8 +65,7 @@ def compare(source: Any, store: Store, settings: Any, monitor: Monitor) -> dict[
                 scored |= {(method, k, seed): found} if found else {}
         return summary | {"results": rows} | _conclusions(scored)
 
-    with running(store, settings, monitor) as runner:
-        return runner.repairing(work)
+    return run_job(store, settings, monitor, work)
 
 
 def _recipe(method: str) -> list[Stage]:

@@ -13,7 +13,7 @@ from mfpipe.io.sources import open_source
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.recipes import dimension_stages
-from mfpipe.pipeline.runner import Runner, running
+from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.report.findings import find_problems
 from mfpipe.settings import Reading, Resources, Searching
 from mfpipe.stages.dimension import dimension
@@ -35,14 +35,13 @@ class Evaluation:
 
 
 def evaluate(fitted: Fitted, labels: Labels | None, resources: Resources, monitor: Monitor) -> Evaluation:
-    def work() -> Evaluation:
+    def work(runner: Runner) -> Evaluation:
         runner.adopt(fitted.pointer)
         found = judge(runner, fitted.pointer["settings"]["n_neighbors"], labels)
         about = {name: fitted.summary[name] for name in ("name", "method", "n_rows")}
         return dataclasses.replace(found, figures=about | found.figures | {"stages": runner.summary()["stages"]})
 
-    with running(fitted.store, resources, monitor) as runner:
-        return runner.repairing(work)
+    return run_job(fitted.store, resources, monitor, work)
 
 
 def labels_of(fitted: Fitted, given: Any) -> Labels | None:
@@ -111,10 +110,9 @@ def estimate_dimension(source: Any, store: Store, settings: Searching, monitor: 
     """A later fit reuses the search."""
     stages, opened = dimension_stages(settings), open_source(source, settings)
 
-    def work() -> dict[str, Any]:
+    def work(runner: Runner) -> dict[str, Any]:
         take_in(runner, opened, settings, stages)
         runner.walk(stages)
         return runner.summary()
 
-    with running(store, settings, monitor) as runner:
-        return runner.repairing(work)
+    return run_job(store, settings, monitor, work)

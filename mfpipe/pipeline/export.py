@@ -8,7 +8,7 @@ from mfpipe.io.outputs import check_output, staged, suffix_of
 from mfpipe.io.writers import WRITERS, Edges, Sheet
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.ledger import ledger_sheet
-from mfpipe.pipeline.runner import Runner, running
+from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.settings import Resources
 from mfpipe.stages.knn import connectivities, knn
 from mfpipe.store import Checkpoint, Step
@@ -23,8 +23,7 @@ def export(fitted: Fitted, output: str, resources: Resources, monitor: Monitor) 
     if not _wants_graph(fitted, output):
         write_sheet(output, sheet_of(fitted))
         return
-    with running(fitted.store, resources, monitor) as runner:
-        runner.repairing(partial(write_result, runner, fitted, output))
+    run_job(fitted.store, resources, monitor, lambda runner: write_result(runner, fitted, output))
 
 
 def write_result(runner: Runner, fitted: Fitted, output: str) -> None:

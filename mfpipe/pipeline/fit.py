@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from mfpipe.errors import InputError
-from mfpipe.execution import Monitor
+from mfpipe.execution import Monitor, Stage
 from mfpipe.io.labels import load_labels
 from mfpipe.io.outputs import check_output, staged
 from mfpipe.io.sources import Source, address_of, open_source
@@ -15,7 +15,7 @@ from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.ledger import entries
 from mfpipe.pipeline.recipes import graph_stages, stages_of
-from mfpipe.pipeline.runner import Runner, running
+from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.settings import Searching, Settings
 from mfpipe.stages.align import extend_aligned
 from mfpipe.stages.extend import extend
@@ -26,24 +26,23 @@ from mfpipe.store import DamageError, Store
 
 def fit(source: Any, store: Store, settings: Settings, monitor: Monitor, output: str | None = None) -> Fitted:
     """Fit, resuming and reusing what the store holds, and publish the result under its name."""
-    stages_of(settings)
-    opened = open_source(source, settings)
+    stages, opened = stages_of(settings), open_source(source, settings)
     if output:
         check_output(output, WRITERS, [address_of(source), store.url, settings.labels])
 
-    def work() -> Fitted:
-        fitted = fit_with(runner, opened, source, settings)
+    def work(runner: Runner) -> Fitted:
+        fitted = fit_with(runner, stages, opened, source, settings)
         if output:
             write_result(runner, fitted, output)
         return fitted
 
-    with running(store, settings, monitor) as runner:
-        return runner.repairing(work)
+    return run_job(store, settings, monitor, work)
 
 
-def fit_with(runner: Runner, opened: Source, source: Any, settings: Settings, earlier: Fitted | None = None) -> Fitted:
+def fit_with(
+    runner: Runner, stages: list[Stage], opened: Source, source: Any, settings: Settings, earlier: Fitted | None = None
+) -> Fitted:
     """With an `earlier` result on the same columns, the new coordinates are turned onto that one's."""
-    stages = stages_of(settings)
     runner.executor.require(partial(can_run, settings.method), f"cannot run --method {settings.method}")
     stamps = {address_of(file.url) or "": file.stamp() for file in opened.files}  # Before the files are read.
     counts = take_in(runner, opened, settings, stages)
@@ -73,15 +72,14 @@ def neighbor_graph(source: Any, store: Store, settings: Searching, monitor: Moni
     stages, opened = graph_stages(settings), open_source(source, settings)
     check_output(output, [".npz"], [address_of(source), store.url])
 
-    def work() -> dict[str, Any]:
+    def work(runner: Runner) -> dict[str, Any]:
         take_in(runner, opened, settings, stages)
         runner.walk(stages)
         with staged(output) as path:
             write_npz(path, edges_of(runner.checkpoints["ingest"], runner.checkpoints["knn"]))
         return runner.summary()
 
-    with running(store, settings, monitor) as runner:
-        return runner.repairing(work)
+    return run_job(store, settings, monitor, work)
 
 
 def _refuse_to_replace(store: Store, settings: Settings, origin: dict[str, Any]) -> None:

@@ -168,3 +168,8 @@ def running(store: Store, resources: Resources, monitor: Monitor) -> Iterator[Ru
             yield runner
         finally:
             runner.lease.release()
+
+
+def run_job(store: Store, resources: Resources, monitor: Monitor, work: Callable[[Runner], T]) -> T:
+    with running(store, resources, monitor) as runner:
+        return runner.repairing(partial(work, runner))

@@ -16,7 +16,7 @@ from mfpipe.io.writers import WRITERS, Sheet
 from mfpipe.pipeline.export import axis_names, extras_of, rows_sheet, write_sheet
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.intake import take_in
-from mfpipe.pipeline.runner import Runner, running
+from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.settings import Reading, Sampling
 from mfpipe.stages.ingest import rows_per_block
 from mfpipe.stages.inverse import inverse
@@ -60,7 +60,7 @@ def generate(fitted: Fitted, store: Store, settings: Sampling, monitor: Monitor,
     if output:
         check_output(output, WRITERS, fitted.inputs)
 
-    def work() -> Mapped:
+    def work(runner: Runner) -> Mapped:
         runner.context = {name: fitted.model[name] for name in ("ingest", "fit")} | {"model": fitted.model}
         runner.options |= fitted.pointer["settings"] | {"rows": settings.rows, "sample_seed": settings.seed}
         made = runner.run(sample)
@@ -68,8 +68,7 @@ def generate(fitted: Fitted, store: Store, settings: Sampling, monitor: Monitor,
         sheet = Sheet("sample", settings.rows, made["n_blocks"], _input_columns(fitted), values)
         return _delivered(fitted, runner, sheet, output)
 
-    with running(store, settings, monitor) as runner:
-        return runner.repairing(work)
+    return run_job(store, settings, monitor, work)
 
 
 def open_new_rows(fitted: Fitted, source: Any, reading: Reading) -> Source:
@@ -120,12 +119,11 @@ def _map(
     if output:
         check_output(output, WRITERS, [address_of(source), *fitted.inputs])
 
-    def work() -> Mapped:
+    def work(runner: Runner) -> Mapped:
         apply(runner, fitted, opened, stage)
         return _delivered(fitted, runner, _sheet(fitted, runner, stage), output)
 
-    with running(store, opened.reading, monitor) as runner:
-        return runner.repairing(work)
+    return run_job(store, opened.reading, monitor, work)
 
 
 def _delivered(fitted: Fitted, runner: Runner, sheet: Sheet, output: str | None) -> Mapped:

@@ -6,7 +6,7 @@ from typing import Any
 import fsspec
 
 from mfpipe.errors import InputError
-from mfpipe.execution import Monitor
+from mfpipe.execution import Monitor, Stage
 from mfpipe.io.files import File
 from mfpipe.io.outputs import check_output
 from mfpipe.io.shards import find_shards
@@ -29,17 +29,17 @@ def update_result(
     source: str, store: Store, settings: Updating, monitor: Monitor, output: str | None = None
 ) -> dict[str, Any]:
     """Fit if there is no result, or if asked to refit. Otherwise place each new or changed shard, once."""
-    stages_of(settings)
+    stages = stages_of(settings)
     if output:
         check_output(output, WRITERS, [address_of(source), store.url, settings.labels])
     with running(store, settings, monitor) as runner:
-        update = _Update(runner, source, settings)
+        update = _Update(runner, stages, source, settings)
         return runner.repairing(lambda: update.run(output))
 
 
 class _Update:
-    def __init__(self, runner: Runner, source: str, settings: Updating) -> None:
-        self.runner, self.source, self.settings = runner, source, settings
+    def __init__(self, runner: Runner, stages: list[Stage], source: str, settings: Updating) -> None:
+        self.runner, self.stages, self.source, self.settings = runner, stages, source, settings
         self.placed: dict[str, dict[str, Any]] = {}
         self.waiting: dict[str, str] = {}  # Shards that cannot be read yet, and why.
         self.refitted = False
@@ -77,7 +77,8 @@ class _Update:
             except InputError as error:
                 self.waiting[address] = str(error)
         ready = [file for address, file in files.items() if address not in self.waiting]
-        fitted = fit_with(self.runner, Source(self.source, settings, ready or None), self.source, settings, earlier)
+        opened = Source(self.source, settings, ready or None)
+        fitted = fit_with(self.runner, self.stages, opened, self.source, settings, earlier)
         self.refitted = True
         return fitted
 

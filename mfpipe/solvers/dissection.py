@@ -126,7 +126,7 @@ def _shape_cut(halves: Step, level: int, node: int) -> Outputs:
         "boundary": variables[stays],
         "lowest": lowest[stays],
         "n_variables": n,
-        "bytes": int(8 * n * n + max(8 * n * n, 8 * (n - count) ** 2 + 40 * count * n)),
+        "bytes": 8 * n * n + max(8 * n * n, int(8 * (n - count) ** 2 + 40 * count * n)),
     }
 
 

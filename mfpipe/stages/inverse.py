@@ -31,9 +31,8 @@ def inverse(job: Job, table: Table, model: Model, ingest: Checkpoint, extend: Ch
 def _fitted(model: Model, block: int) -> tuple[Array, Array]:
     """The ids and final coordinates of a block's fitted rows, in units that keep their squares in range."""
     rows = np.flatnonzero(model.graph.piece(block) >= 0)
-    return model.cells.starts[block] + rows, model["extend"].step("rows").read(block, "coordinates")[rows] / model[
-        "fit"
-    ]["unit"]
+    coordinates = model["extend"].step("rows").read(block, "coordinates")[rows]
+    return model.cells.starts[block] + rows, coordinates / model["fit"]["unit"]
 
 
 def _boxes(model: Model) -> Outputs:

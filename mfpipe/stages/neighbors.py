@@ -110,9 +110,8 @@ def _truth(cells: Cells, k: int, n_queries: int, n_parts: int, seed: int, part: 
     for tile in tiles(len(ids), 32):
         depths = _wall_depths(cells, lists, homes, tile)
         needed[tile] = np.take_along_axis(depths, their_cells[position[tile]], axis=1)
-        cheap[tile] = np.partition(depths, min(CHEAP_PROBES, depths.shape[1] - 1))[
-            :, min(CHEAP_PROBES, depths.shape[1] - 1)
-        ]
+        rank = min(CHEAP_PROBES, depths.shape[1] - 1)
+        cheap[tile] = np.partition(depths, rank)[:, rank]
     return {"ids": ids, "farthest": lists.distances[:, -1].astype(np.float32), "needed": needed, "cheap": cheap}
 
 
@@ -130,7 +129,9 @@ def _tune(job: Job, cells: Cells, truth: Step, n_parts: int, k: int, recall: flo
         np.concatenate([part[::2] for part in truth.collect(name, n_parts)]) for name in ("needed", "cheap")
     )
     probe = max(np.quantile(needed, 1 - 0.55 * (1 - recall)), min(1, np.median(cheap)), 0.01)
-    sketched = cells.layout.read(0, "axes") is not None or cells.metric == "manhattan"
+    axes, rows = cells.layout.read(0, "axes"), cells.points(0).rows
+    # A row with few stored values is as quick to scan as its sketch.
+    sketched = cells.metric == "manhattan" or (axes is not None and rows.size >= 2 * len(axes) * rows.shape[0])
     effort = Effort(float(probe), 1.1 if sketched else None)
     for trial in itertools.count():
         tried = job.map(f"trial-{trial}", n_parts, _trial, Search(cells, effort), truth, k, keep=False)

@@ -95,9 +95,8 @@ class Cells:
     def queries(self, ids: Array) -> tuple[Points, Array]:
         """Stored rows, by ascending id, with their cells."""
         rows, projected = self.gather(ids), self.layout.read(0, "axes") is not None
-        return Points(rows, self.blocks.gather("sketch", self.starts, ids) if projected else rows, ids), self.homes_of(
-            ids
-        )
+        sketch = self.blocks.gather("sketch", self.starts, ids) if projected else rows
+        return Points(rows, sketch, ids), self.homes_of(ids)
 
     def locate(self, rows: Rows) -> tuple[Points, Array]:
         """Sketch some prepared rows, and find their cells."""

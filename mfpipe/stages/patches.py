@@ -74,9 +74,8 @@ def sample_patches(job: Job, graph: Graph) -> Step:
 
 def _some_grams(graph: Graph, block: int) -> Outputs:
     lists, points, k = graph.lists.block(block), graph.cells.points(block), graph.checkpoint["k"]
-    few = np.flatnonzero(np.diff(lists.indptr) >= k)[
-        :: max(1, graph.cells.n_rows // int(np.clip(80_000 // k**2, 16, 512)))
-    ]
+    stride = max(1, graph.cells.n_rows // int(np.clip(80_000 // k**2, 16, 512)))
+    few = np.flatnonzero(np.diff(lists.indptr) >= k)[::stride]
     grams = {}
     for space in ("rows",) if points.sketch is points.rows else ("rows", "sketch"):
         found = [batch.grams[:, :k, :k] for batch in patches(graph.cells, points[few], lists[few], space)]

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Rows, dense, entry_rows
+from mfpipe.arrays import Array, Rows, dense, entry_rows, with_values
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.io.table import Table
@@ -95,4 +95,4 @@ def _unit_length(rows: Rows) -> Rows:
     lengths = np.maximum(np.sqrt(squared_norms(rows)), 1e-300)
     if isinstance(rows, np.ndarray):
         return rows / lengths[:, None]
-    return sp.csr_array((rows.data / lengths[entry_rows(rows)], rows.indices, rows.indptr), shape=rows.shape)
+    return with_values(rows, rows.data / lengths[entry_rows(rows)])

@@ -13,6 +13,7 @@ from mfpipe.arrays import Array, as_run, groups, offsets, tiles
 from mfpipe.execution import MIB, Size
 from mfpipe.kernels.distances import squared_distances, squared_norms
 from mfpipe.kernels.nearest import NearestLists, Points
+from mfpipe.kernels.shortlists import cells_to_probe
 from mfpipe.stages.partition import Cells
 from mfpipe.store import Step
 
@@ -89,28 +90,12 @@ class Search:
         return rows_of
 
     def _visit(self, lists: NearestLists, homes: Array, to_home: Array, which: Array, block: int) -> None:
-        probes = [self._probes(lists, homes, to_home, which[tile], block) for tile in tiles(len(which), 512)]
+        first, last = self.cells.first_cells[block : block + 2]
+        depth = (self.effort.probe or math.inf) * (lists.spread + 1e-300) + lists.slack
+        given = homes, to_home, lists.reach, depth, self.cells.centroids, first, self.cells.radii[first:last]
+        probes = [cells_to_probe(lists.queries.sketch, which[tile], *given) for tile in tiles(len(which), 1024)]
         cells, queries = (np.concatenate(parts) for parts in zip(*probes, strict=True))
         if len(cells):
             rows_of = self._cell_reader(block)
             for cell, at in groups(cells):
                 lists.scan(queries[at], rows_of(cell, 0))
-
-    def _probes(
-        self, lists: NearestLists, homes: Array, to_home: Array, which: Array, block: int
-    ) -> tuple[Array, Array]:
-        """The pairs of a cell in the block and a query that should search it."""
-        span = slice(*self.cells.first_cells[block : block + 2])
-        centroids, radii, reach = self.cells.centroids[span], self.cells.radii[span], lists.reach(which)
-        used, position = np.unique(homes[which], return_inverse=True)
-        between = np.sqrt(squared_distances(centroids, self.cells.centroids[used]))
-        near = np.flatnonzero(between.min(axis=1) - radii <= (to_home[which] + reach).max())
-        if not len(near):
-            return near.astype(np.int16), near
-        squares = squared_distances(centroids[near], lists.queries.sketch[which])
-        wanted = squares <= (radii[near, None] + reach) ** 2  # Otherwise the whole cell is out of reach.
-        if self.effort.probe is not None:
-            depth = 2 * self.effort.probe * np.minimum(lists.spread[which], 1e100) + 2 * lists.slack[which]
-            wanted &= squares - (1 + 1e-9) * to_home[which] ** 2 <= between[near][:, position] * depth
-        cells, queries = np.nonzero(wanted)
-        return near[cells].astype(np.int16), which[queries]

@@ -82,11 +82,13 @@ class Checkpoint:
             self.clear()
             self.files.save(f"{self.path}/inputs.json", inputs)
             return False
-        if self._suspect:
+        if self._suspect and self._load("damaged.json") != "swept":
             for step in self.steps().values():
                 for block in step.finished():
                     if step.damage(block):
                         step.discard(block)
+            # Only once, since freed arrays look damaged too: a repair that is cut off must keep what it has done.
+            self.files.save(f"{self.path}/damaged.json", "swept")
         return True
 
     def finish(self, inputs: list[str], steps: dict[str, int], facts: dict[str, Any]) -> bool:

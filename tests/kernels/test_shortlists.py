@@ -1,0 +1,52 @@
+"""Shortlists miss no pair that float64 brute force finds, and add few."""
+
+import numpy as np
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+from mfpipe.kernels.shortlists import cells_to_probe, within_reach
+
+cases = st.integers(0, 2**31), st.integers(1, 150), st.integers(1, 70), st.sampled_from([1e-3, 1, 1e9])
+
+
+def marked(pairs, shape):
+    found = np.zeros(shape, int)
+    np.add.at(found, pairs, 1)
+    assert found.max() <= 1
+    return found > 0
+
+
+@given(*cases, st.sampled_from([0, 1000, "sparse"]))
+def test_every_pair_within_reach_is_listed_once(seed, n, width, scale, offset):
+    rng = np.random.default_rng(seed)
+    rows = rng.standard_normal((40 + n, width))
+    rows = (scale * (rows * (rows > 0.5) if offset == "sparse" else rows + offset)).astype(np.float32)
+    distances, which = cdist(rows[:40], rows[40:]), np.flatnonzero(rng.random(40) < 0.7)
+    reach = np.where(np.arange(40) % 9, distances[np.arange(40), rng.integers(n, size=40)], np.inf)  # Exact ties.
+    stored = sp.csr_array(rows) if offset == "sparse" else rows
+    found = marked(within_reach(stored[:40], which, reach, stored[40:]), (40, n))
+    assert found[which][(distances <= reach[:, None])[which]].all()
+    assert not found[distances > reach[:, None] + 0.05 * scale].any()
+    assert not np.delete(found, which, axis=0).any()
+
+
+@given(*cases, st.sampled_from([0.3, np.inf]))
+def test_a_cell_is_probed_if_its_ball_and_its_wall_are_near_enough(seed, n, width, scale, depth):
+    rng = np.random.default_rng(seed)
+    centroids, queries = (
+        scale * (rng.standard_normal((n + 3, width)) + 50),
+        scale * (rng.standard_normal((60, width)) + 50),
+    )
+    queries = queries[np.argsort(cdist(queries, centroids).argmin(axis=1))]
+    distances = cdist(queries, centroids)
+    homes, to_home, radii = distances.argmin(axis=1), distances.min(axis=1), scale * rng.random(n)
+    reach, depths = np.median(distances, axis=1), np.full(60, depth * scale)
+    found = marked(
+        cells_to_probe(queries, np.arange(60), homes, to_home, reach, depths, centroids, 3, radii), (n, 60)
+    ).T
+    walls = ((distances**2 - to_home[:, None] ** 2) / (2 * cdist(centroids[homes], centroids) + 1e-300))[:, 3:]
+    in_reach = distances[:, 3:] <= radii + reach[:, None]
+    assert found[in_reach & (walls <= depth * scale)].all()
+    assert not found[(distances[:, 3:] > 1.001 * (radii + reach[:, None])) | (walls > 1.2 * depth * scale)].any()
