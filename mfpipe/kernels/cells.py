@@ -6,25 +6,34 @@ import faiss
 import numpy as np
 
 from mfpipe.arrays import Array, groups, offsets, tiles
+from mfpipe.kernels.distances import squared_distances
+from mfpipe.kernels.shortlists import nearest_row
 
 
 class CellIndex:
-    """Finds the cell of a sketched row: a FAISS inverted file over the centroids themselves."""
+    """Finds the cell of a sketched row: the nearest of those in and around its nearest district."""
 
     def __init__(self, centroids: Array, districts: Array) -> None:
-        self._origin = np.median(districts, axis=0)
-        self._districts = faiss.IndexFlatL2(districts.shape[1])
-        self._districts.add(self._centred(districts))
-        self._index = faiss.IndexIVFFlat(self._districts, districts.shape[1], len(districts))
-        self._index.add(self._centred(centroids))
-        self._index.nprobe = 4 if districts.shape[1] <= 8 else 8
+        self._centroids, self._districts = centroids, districts
+        squares = squared_distances(districts, centroids)
+        between = np.sqrt(squared_distances(districts, districts))[:, squares.argmin(axis=0)]
+        beyond_walls = (squares - squares.min(axis=0)) / (between + 1e-300)
+        count = (5 if districts.shape[1] <= 8 else 16) * len(centroids) // len(districts)
+        self._around = [
+            np.argsort(each, kind="stable")[: max(count, np.sum(each == 0))].copy() for each in beyond_walls
+        ]
 
     def __call__(self, sketch: Array) -> Array:
-        found = [self._index.search(self._centred(sketch[tile]), 1)[1][:, 0] for tile in tiles(len(sketch), 8192)]
-        return np.maximum(np.concatenate([np.empty(0, np.int64), *found]), 0)
+        cells = np.empty(len(sketch), np.int64)
+        for district, members in groups(_nearest(sketch, self._districts)):
+            cells[members] = self._around[district][_nearest(sketch[members], self._centroids[self._around[district]])]
+        return cells
 
-    def _centred(self, points: Array) -> Array:
-        return (points - self._origin).astype(np.float32)
+
+def _nearest(points: Array, centres: Array) -> Array:
+    points, centres = np.require(points, requirements="CW"), centres.astype(points.dtype)
+    found = (nearest_row(points[tile], centres) for tile in tiles(len(points), 1024))
+    return np.concatenate([np.empty(0, np.int64), *found])
 
 
 def fit_cells(sample: Array, n_cells: int, n_blocks: int, seed: int) -> tuple[Array, Array, Array]:

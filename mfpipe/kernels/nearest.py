@@ -44,8 +44,8 @@ class NearestLists:
         self.spread = np.full(n, np.inf)
         rounded = queries.sketch is not queries.rows
         self.slack = 32 * np.finfo(queries.sketch.dtype).eps * rounded * np.sqrt(squared_norms(queries.sketch))
-
         self.reach = self.distances[:, -1] + self.slack
+        self.n_scanned = self.n_offered = 0  # Pairs.
 
     def seed(self, which: Array, base: Points) -> None:
         """Start some lists with the rows that are nearest in the sketch."""
@@ -60,7 +60,7 @@ class NearestLists:
         """Try the rows of a cell that lie within reach of some queries."""
         if not len(cell.ids):
             return
-        whole = math.isinf(self._widen)
+        whole, self.n_scanned = math.isinf(self._widen), self.n_scanned + len(which) * len(cell.ids)
         queries, base = (self.queries.rows, cell.rows) if whole else (self.queries.sketch, cell.sketch)
         for tile in tiles(len(which), PAIRS_AT_ONCE // len(cell.ids)):
             self._offer(*within_reach(queries, which[tile], self.reach, base), cell)
@@ -71,6 +71,7 @@ class NearestLists:
         return from_counts(self.distances[found].astype(np.float32), self.ids[found], found.sum(axis=1), width)
 
     def _offer(self, i: Array, j: Array, base: Points) -> None:
+        self.n_offered += len(i)
         if len(i):
             distances = pair_distances(self.queries.rows, base.rows, i, j, self._manhattan)
             lists = self.ids, self.distances, self._sketched, self.spread, self.reach, self.slack

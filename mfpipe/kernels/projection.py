@@ -12,7 +12,7 @@ from mfpipe.kernels.jit import vectorised
 from mfpipe.kernels.moments import Moments
 
 SKETCH_WIDTHS = (4, 8, 16, 32, 48, 64, 96, 128, 192, 256)
-KEPT_SHARE = 0.6  # Of the squared distance between near rows, which a sketch should keep.
+KEPT_SHARE = 0.6  # Of the squared distance between near rows, which a sketch should keep, or more if that is cheap.
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,14 @@ def fit_sketch(sample: Rows, widest: int, rng: np.random.Generator) -> Projectio
     whole = pair_distances(sample, sample, probes, nearest) ** 2
     kept = np.cumsum((sketch[probes] - sketch[nearest]) ** 2, axis=1) / np.maximum(whole, 1e-300)[:, None]
     shares = np.median(kept, axis=0)
-    enough = [each for each in SKETCH_WIDTHS if each <= width and shares[each - 1] >= KEPT_SHARE]
+    enough = [
+        each
+        for each in SKETCH_WIDTHS
+        if each <= width and shares[each - 1] >= max(KEPT_SHARE, shares[min(each + 16, 2 * each, width) - 1] - 0.15)
+    ]
     chosen = enough[0] if enough else width
     needed = chosen if enough or width < max(SKETCH_WIDTHS) else 2 * chosen
-    if not sp.issparse(sample) and 2 * needed > n_columns:
+    if not sp.issparse(sample) and (2 if needed <= 32 else 3) * needed > n_columns:
         return None
     return Projection(centre, axes[:chosen])
 

@@ -1,13 +1,16 @@
-"""The pairs that are worth a closer look, found in float32. Any pair that its rounding leaves in doubt is kept."""
+"""The pairs that are worth a closer look, found in float32 or bytes. Any pair that rounding leaves in doubt is kept."""
 
 import numpy as np
 
 from mfpipe.arrays import Array, Rows, buffers
-from mfpipe.kernels.jit import vectorised
-from mfpipe.kernels.tile import ROWS, STRIP, lowest_bit, signs
+from mfpipe.kernels.jit import prefetch, vectorised
+from mfpipe.kernels.tile import MULTIPLIES_BYTES, ROWS, STRIP, lowest_bit, signs
 
 FARTHEST = 1e18  # Stands for infinity, and has a square in float32.
+BATCH = 8 * ROWS
 SPARSE_STRIP = 128
+BYTE_WIDTHS = (40, 2**15)  # Fewer columns are not worth rounding, and the sum over more might overflow.
+QUERY, BASE = 0, 1
 
 
 def within_reach(queries: Rows, which: Array, reach: Array, base: Rows) -> tuple[Array, Array]:
@@ -15,6 +18,21 @@ def within_reach(queries: Rows, which: Array, reach: Array, base: Rows) -> tuple
     if isinstance(base, np.ndarray):
         return _dense_within(queries, which, reach, base)
     return _sparse_within(buffers(queries), which, reach, buffers(base), base.shape[1])
+
+
+@vectorised
+def nearest_row(queries: Array, base: Array) -> Array:
+    """For each query, the position of the nearest base row. It is quickest if the likeliest come first."""
+    best, reach, start, stop = np.zeros(len(queries), np.int64), np.full(len(queries), np.inf), 0, 3
+    which = np.arange(len(queries))
+    while start < len(base):
+        i, j = _dense_within(queries, which, reach, base[start:stop])
+        for pair in range(len(i)):
+            distance = _distance(queries, i[pair], base, start + j[pair])
+            if distance < reach[i[pair]]:
+                best[i[pair]], reach[i[pair]] = start + j[pair], distance
+        start, stop = stop, 6 * stop
+    return best
 
 
 @vectorised
@@ -45,82 +63,127 @@ def cells_to_probe(
             extent, stop = max(extent, to_home[query] + reach[query]), stop + 1
         n_near = 0
         for cell in range(len(radii)):
-            near[n_near], between[n_near] = first + cell, _distance(centroids[first + cell], centroids[home])
+            near[n_near], between[n_near] = first + cell, _distance(centroids, first + cell, centroids, home)
             n_near += between[n_near] - radii[cell] <= (1 + 1e-9) * extent
-        strips = _pack(centroids, near[:n_near], centroids[home], between)
-        found = _close(queries, which[start:stop], centroids[home], allowed[start:], deep[start:], strips, n_near)
+        origin = centroids[home]
+        strips = _pack(centroids, near[:n_near], origin, between, np.int64(0))
+        found = _close(queries, which[start:stop], origin, allowed[start:], deep[start:], strips, n_near, np.int64(0))
         for pair in range(len(found[0])):
             query, cell = found[0][pair], near[found[1][pair]] - first
-            cells[count], askers[count] = cell, query
-            count += _distance(queries[query], centroids[first + cell]) <= (1 + 1e-9) * (radii[cell] + reach[query])
+            cells[count], askers[count], limit = cell, query, (1 + 1e-9) * (radii[cell] + reach[query])
+            surely = to_home[query] ** 2 + 2 * depth[query] * between[found[1][pair]] <= limit**2
+            count += surely or _distance(queries, query, centroids, first + cell) <= limit
         start = stop
     return cells[:count].copy(), askers[:count].copy()
 
 
 @vectorised
-def _distance(a: Array, b: Array) -> float:
+def _distance(a: Array, i: int, b: Array, j: int) -> float:
     total = 0.0
-    for column in range(len(a)):
-        total += (np.float64(a[column]) - b[column]) ** 2
+    for column in range(a.shape[1]):
+        total += (np.float64(a[i, column]) - b[j, column]) ** 2
     return np.sqrt(total)
 
 
 @vectorised
 def _dense_within(queries: Array, which: Array, reach: Array, base: Array) -> tuple[Array, Array]:
-    origin, allowed, zeros = base[len(base) // 2], np.empty(len(which)), np.zeros(max(len(which), len(base)))
+    (n, width), allowed, zeros = base.shape, np.empty(len(which)), np.zeros(max(len(which), len(base)))
     for at in range(len(which)):
         allowed[at] = min(reach[which[at]], FARTHEST) ** 2
-    return _close(queries, which, origin, allowed, zeros, _pack(base, np.arange(len(base)), origin, zeros), len(base))
-
-
-@vectorised
-def _lift(row: Array, origin: Array, lifted: Array, allowed: float) -> float:
-    """Write the row, from the origin, and return half of what is `allowed` beyond its squared length."""
-    square, doubt = np.float32(0), (len(row) + 16) * 1.2e-7  # That bounds the rounding of an inner product.
-    for column in range(len(row)):
-        lifted[column] = value = np.float32(row[column] - origin[column])
-        square += value * value
-    return ((1 + doubt) * allowed - (1 - doubt) * float(square) + 1e-36) / 2
-
-
-@vectorised
-def _pack(rows: Array, which: Array, origin: Array, factors: Array) -> Array:
-    """Strips of rows, with three more columns that turn the test in `_close` into the sign of an inner product."""
-    width = rows.shape[1]
-    space = np.zeros(((len(which) + STRIP - 1) // STRIP * (width + 3) + 1) * STRIP, np.float32)
-    skip = -(np.int64(space.ctypes.data) // 4) % 16  # To the start of a cache line.
-    strips, lifted = (
-        space[skip : skip + len(space) - STRIP].reshape(-1, width + 3, STRIP),
-        np.ones(width + 3, np.float32),
+    origin = np.zeros(width, base.dtype)  # Amid the base rows, so that little is lost to rounding.
+    for sixteenth in range(16):
+        for column in range(width):
+            origin[column] += base[n * (2 * sixteenth + 1) // 32, column] / 16
+    n_packed = (width + 3) // 4 if MULTIPLIES_BYTES and BYTE_WIDTHS[0] <= width <= BYTE_WIDTHS[1] else 0
+    return _close(
+        queries, which, origin, allowed, zeros, _pack(base, np.arange(n), origin, zeros, n_packed), n, n_packed
     )
+
+
+@vectorised
+def _lift(
+    rows: Array, which: Array, origin: Array, allowed: Array, factors: Array, side: int, n_packed: int, lifted: Array
+) -> None:
+    """Write some rows from the origin, with a few more numbers that turn the test in `_close` into the sign of the
+    inner product of a QUERY and a BASE row."""
+    width, moved = rows.shape[1], np.empty((len(which), rows.shape[1]), np.float32) if n_packed else lifted
+    doubt = (width + 16) * 1.2e-7  # That bounds the rounding of an inner product.
     for at in range(len(which)):
-        lifted[width + 1], lifted[width + 2] = _lift(rows[which[at]], origin, lifted, 0.0), factors[at]
-        strip, lane = strips[at // STRIP], np.uint64(at % STRIP)
-        for column in range(width + 3):
-            strip[column, lane] = lifted[column]
+        row, coming, square = np.uint64(which[at]), which[min(at + 4, len(which) - 1)] * width, np.float32(0)
+        for column in range(0, width, 16):
+            prefetch(rows, coming + column)
+        for column in range(width):
+            moved[at, column] = value = np.float32(rows[row, column] - origin[column])
+            square += value * value
+        spare = ((1 + doubt) * allowed[at] - (1 - doubt) * square + 1e-36) / 2 if square < FARTHEST**2 else np.inf
+        lifted[at, side - 3], lifted[at, -2 - side], lifted[at, -1] = spare, 1, (1 + 1e-4) * factors[at]
+        if n_packed:
+            lifted[at, n_packed] = square
+    if n_packed:
+        _round_to_bytes(moved, side, n_packed, lifted)
+
+
+@vectorised
+def _round_to_bytes(rows: Array, side: int, n_packed: int, lifted: Array) -> None:
+    """Each row becomes multiples of a scale, from -127 to 127, plus 128 in a BASE row. After the bytes come the scale,
+    which replaces the squared length; a term that undoes the 128; and two that bound what rounding took away."""
+    bits, out, flip = rows.view(np.int32), lifted.view(np.uint8), np.int32(128 * (side == QUERY))
+    peaks = np.empty(len(rows), np.int32)
+    for at in range(len(rows)):
+        peak = np.int32(0)
+        for column in range(rows.shape[1]):
+            peak = max(peak, np.int32(bits[at, column] & 0x7FFFFFFF))  # Only as integers does a maximum vectorise.
+        peaks[at] = peak
+    for at, largest in enumerate(peaks.view(np.float32)):
+        scale = np.float32(largest / 127 + 1e-30)
+        inverse, squares, total = np.float32(1) / scale, np.float32(0), np.float32(0)
+        for column in range(rows.shape[1]):
+            whole = np.rint(rows[at, column] * inverse)
+            out[at, column] = np.int32(whole + np.float32(128)) ^ flip
+            gap = rows[at, column] * inverse - whole
+            squares, total = squares + gap * gap, total + whole
+        error = scale * np.sqrt(squares)
+        length = np.sqrt(lifted[at, n_packed]) + error
+        lifted[at, n_packed], lifted[at, n_packed + 1] = scale, scale if side == BASE else -128 * total * scale
+        lifted[at, n_packed + 2 + side], lifted[at, n_packed + 3 - side] = length, error + 1e-4 * length
+
+
+@vectorised
+def _pack(rows: Array, which: Array, origin: Array, factors: Array, n_packed: int) -> Array:
+    """Strips of lifted rows: (count, numbers in a lifted row, STRIP)."""
+    width = n_packed + 7 if n_packed else rows.shape[1] + 3
+    space = np.empty(((len(which) + STRIP - 1) // STRIP * width + 1) * STRIP, np.float32)
+    skip = -(np.int64(space.ctypes.data) // 4) % 16  # To the start of a cache line.
+    strips = space[skip : skip + len(space) - STRIP].reshape(-1, width, STRIP)
+    lifted, nothing = np.zeros((STRIP, width), np.float32), np.zeros(STRIP)
+    for strip in range(len(strips)):
+        span = slice(strip * STRIP, (strip + 1) * STRIP)
+        _lift(rows, which[span], origin, nothing, factors[span], np.int64(BASE), n_packed, lifted)
+        for column in range(width):
+            for lane in range(STRIP):
+                strips[strip, column, lane] = lifted[lane, column]
     return strips
 
 
 @vectorised
 def _close(
-    queries: Array, which: Array, origin: Array, allowed: Array, factors: Array, strips: Array, n: int
+    queries: Array, which: Array, origin: Array, allowed: Array, factors: Array, strips: Array, n: int, n_packed: int
 ) -> tuple[Array, Array]:
     """The pairs whose squared distance is at most what the query is `allowed`, plus twice their factors' product."""
-    width, count = queries.shape[1], 0
-    i, j = np.empty(len(which) * n, np.int64), np.empty(len(which) * n, np.int64)
-    left, masks = np.ones((ROWS, width + 3), np.float32), np.empty(ROWS, np.uint32)
-    for first in range(0, len(which), ROWS):
-        n_rows = min(ROWS, len(which) - first)
-        for row in range(n_rows):
-            left[row, width] = _lift(queries[which[first + row]], origin, left[row], allowed[first + row])
-            left[row, width + 2] = (1 + 1e-4) * factors[first + row]
+    i, j, count = np.empty(len(which) * n, np.int64), np.empty(len(which) * n, np.int64), 0
+    lifted, masks = np.zeros((BATCH, strips.shape[1]), np.float32), np.empty(ROWS, np.uint32)
+    for start in range(0, len(which), BATCH):
+        batch = which[start : start + BATCH]
+        _lift(queries, batch, origin, allowed[start:], factors[start:], np.int64(QUERY), n_packed, lifted)
         for strip in range(len(strips)):
-            if signs(left, strips, strip, masks):
-                for row in range(n_rows):
-                    mask = np.int64(masks[row]) & ((1 << min(STRIP, n - strip * STRIP)) - 1)
-                    while mask:
-                        i[count], j[count] = which[first + row], strip * STRIP + lowest_bit(mask)
-                        count, mask = count + 1, mask & (mask - 1)
+            in_use = (1 << min(STRIP, n - strip * STRIP)) - 1
+            for first in range(0, len(batch), ROWS):
+                if signs(lifted, first, strips, strip, n_packed, masks):
+                    for row in range(min(ROWS, len(batch) - first)):
+                        mask = np.int64(masks[row]) & in_use
+                        while mask:
+                            i[count], j[count] = batch[first + row], strip * STRIP + lowest_bit(mask)
+                            count, mask = count + 1, mask & (mask - 1)
     return i[:count], j[:count]
 
 

@@ -4,6 +4,7 @@ BLAS writes every product to memory, to be read back and compared. On rows as sh
 multiplying. This keeps them in registers. It is written in LLVM's vector types, which every processor can run.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -11,50 +12,87 @@ from llvmlite import ir
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
+_FEATURES = (numba.config.CPU_FEATURES or codegen.get_host_cpu_features()).split(",")
+
 ROWS = 6
-STRIP = 32 if "+avx512f" in codegen.get_host_cpu_features() else 16  # As many sums as the registers hold.
+STRIP = 32 if "+avx512f" in _FEATURES else 16  # As many sums as the registers hold.
+MULTIPLIES_BYTES = "+avx512vnni" in _FEATURES or ("+avxvnni" in _FEATURES and STRIP == 16)  # Four to a float's time.
+
+_WORD = ir.IntType(32)
+_FLOATS, _WORDS = (ir.VectorType(kind, STRIP // 2) for kind in (ir.FloatType(), _WORD))
 
 
-def _signs(typing_context: Any, left: Any, strips: Any, strip: Any, masks: Any) -> Any:
-    """For float32 `left` (ROWS, w) and `strips` (count, w, STRIP), set bit j of the uint32 `masks[i]` if
-    left[i] · strips[strip, :, j] >= 0. Returns whether any is set."""
+def _signs(typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, n_packed: Any, masks: Any) -> Any:
+    """For float32 `left` (n, w) and `strips` (count, w, STRIP), set bit j of the uint32 `masks[i]` unless
+    left[first + i] · strips[strip, :, j] < 0, for i up to ROWS. Returns whether any is set.
+
+    The first `n_packed` of the w numbers are really four bytes each, signed in `left` and unsigned in `strips`. The
+    number after them is their scale.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows, columns, found = (
-            context.make_array(signature.args[at])(context, builder, arguments[at]) for at in (0, 1, 3)
+        rows, lines, found = (
+            context.make_array(signature.args[at])(context, builder, arguments[at]) for at in (0, 2, 5)
         )
-        width, word = builder.extract_value(rows.shape, 1), ir.IntType(32)
-        vector, flags = ir.VectorType(ir.FloatType(), STRIP), ("contract",)
-        zero, first = vector(None), builder.mul(arguments[2], width)
-        sums = [cgutils.alloca_once_value(builder, zero) for _ in range(ROWS)]
-        with cgutils.for_range(builder, width) as loop:
-            start = builder.mul(builder.add(first, loop.index), width.type(STRIP))
-            lanes = builder.load(builder.bitcast(builder.gep(columns.data, [start]), vector.as_pointer()), align=4)
-            for row, total in enumerate(sums):
-                value = builder.load(
-                    builder.gep(rows.data, [builder.add(builder.mul(width, width.type(row)), loop.index)])
-                )
-                spread = builder.shuffle_vector(
-                    builder.insert_element(zero, value, word(0)), zero, ir.VectorType(word, STRIP)(None)
-                )
-                builder.store(
-                    builder.fadd(builder.load(total), builder.fmul(spread, lanes, flags=flags), flags=flags), total
-                )
-        any_set = word(0)
-        for row, total in enumerate(sums):
-            mask = builder.bitcast(builder.fcmp_ordered(">=", builder.load(total), zero), ir.IntType(STRIP))
-            builder.store(mask := builder.zext(mask, word), builder.gep(found.data, [word(row)]))
-            any_set = builder.or_(any_set, mask)
-        return builder.icmp_unsigned("!=", any_set, word(0))
+        (_, first, _, strip, n_packed, _), width = arguments, builder.extract_value(rows.shape, 1)
+        index = width.type
+        sums = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(2 * ROWS)]
+        start = cgutils.alloca_once_value(builder, index(0))
 
-    return numba.boolean(left, strips, numba.int64, masks), generate
+        def update(column: Any, combine: Callable[[Any, Any, Any], Any]) -> None:
+            """Each sum becomes combine(itself, its half of the strip's line, its row's number)."""
+            line = builder.mul(builder.add(builder.mul(strip, width), column), index(2))
+            halves = builder.bitcast(lines.data, _FLOATS.as_pointer())
+            lanes = [builder.load(builder.gep(halves, [builder.add(line, index(half))]), align=4) for half in (0, 1)]
+            for at, total in enumerate(sums):
+                place = builder.add(builder.mul(width, builder.add(first, index(at // 2))), column)
+                alone = builder.insert_element(_FLOATS(None), builder.load(builder.gep(rows.data, [place])), _WORD(0))
+                spread = builder.shuffle_vector(alone, alone, _WORDS(None))
+                builder.store(combine(builder.load(total), lanes[at % 2], spread), total)
+
+        def add_bytes(*operands: Any) -> Any:
+            kind, name = ir.FunctionType(_WORDS, [_WORDS] * 3), f"llvm.x86.avx512.vpdpbusd.{16 * STRIP}"
+            function = cgutils.get_or_insert_function(builder.module, kind, name)
+            return builder.bitcast(
+                builder.call(function, [builder.bitcast(each, _WORDS) for each in operands]), _FLOATS
+            )
+
+        def scale(total: Any, lanes: Any, spread: Any) -> Any:
+            return builder.fmul(builder.fmul(builder.sitofp(builder.bitcast(total, _WORDS), _FLOATS), lanes), spread)
+
+        def add_floats(total: Any, lanes: Any, spread: Any) -> Any:
+            return builder.fadd(total, builder.fmul(lanes, spread, flags=("contract",)), flags=("contract",))
+
+        if MULTIPLIES_BYTES:
+            with builder.if_then(builder.icmp_signed(">", n_packed, index(0))):
+                with cgutils.for_range(builder, n_packed) as loop:
+                    update(loop.index, add_bytes)
+                update(n_packed, scale)
+                builder.store(builder.add(n_packed, index(1)), start)
+        with cgutils.for_range(builder, width, start=builder.load(start)) as loop:
+            update(loop.index, add_floats)
+
+        any_set = _WORD(0)
+        for row in range(ROWS):
+            low, high = (
+                builder.fcmp_unordered(">=", builder.load(sums[2 * row + half]), _FLOATS(None)) for half in (0, 1)
+            )
+            both = builder.shuffle_vector(low, high, ir.VectorType(_WORD, STRIP)(list(range(STRIP))))
+            mask = builder.zext(builder.bitcast(both, ir.IntType(STRIP)), _WORD)
+            builder.store(mask, builder.gep(found.data, [_WORD(row)]))
+            any_set = builder.or_(any_set, mask)
+        return builder.icmp_unsigned("!=", any_set, _WORD(0))
+
+    return numba.boolean(left, numba.int64, strips, numba.int64, numba.int64, masks), generate
 
 
 def _lowest_bit(typing_context: Any, mask: Any) -> Any:
     """The position of the lowest set bit."""
-    return numba.int64(numba.int64), lambda context, builder, signature, arguments: builder.cttz(
-        arguments[0], cgutils.true_bit
-    )
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return numba.int64(numba.int64), generate
 
 
 signs: Any = intrinsic(_signs)

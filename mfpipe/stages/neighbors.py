@@ -19,6 +19,7 @@ from mfpipe.store import Checkpoint, Outputs, Step
 
 CHEAP_PROBES = 4  # Cells that a query may always search, needed or not.
 SPACING_RANK = 64
+OFFER_COST = 16  # Of an exact distance, over that of the same pair in a scan.
 
 
 def neighbor_lists(neighbors: Checkpoint, cells: Cells) -> BlockedMatrix:
@@ -43,7 +44,7 @@ def neighbors(job: Job, partition: Checkpoint, *, n_neighbors: int, recall: floa
     k = max(1, min(n_neighbors, cells.n_rows - 1))
     effort, truth, n_parts = EXACT, None, min(max(2, cells.n_blocks // 16), 32)
     if cells.n_rows > SMALL and recall < 1:
-        n_queries = int(np.clip(25 / (1 - recall), 512, 8192))
+        n_queries = int(np.clip(max(25 / (1 - recall), min(cells.n_rows / 100, 2048)), 512, 8192))
         truth = job.map("truth", n_parts, _truth, cells, k, n_queries, n_parts, seed, keep=False)
         effort = _tune(job, cells, truth, n_parts, k, recall)
 
@@ -51,7 +52,7 @@ def neighbors(job: Job, partition: Checkpoint, *, n_neighbors: int, recall: floa
     for attempt in itertools.count():
         found = job.map(f"search-{attempt}", cells.n_blocks, _search_block, Search(cells, effort), k, keep=False)
         hits = np.ones(1) if truth is None else np.concatenate(job.ask("recall", n_parts, _judge, cells, truth, found))
-        if effort == EXACT or _holds(hits, recall):
+        if effort == EXACT or _surely(hits, 2) >= recall:
             break
         effort = effort.wider()
     job.keep(f"search-{attempt}", cells.n_blocks)
@@ -93,9 +94,9 @@ def _spacing(points: Points, manhattan: bool) -> list[float]:
     return spacings
 
 
-def _holds(hits: Array, recall: float, errors: float = 2) -> bool:
-    """Whether the recall is met by some standard errors."""
-    return bool(hits.mean() - errors * hits.std() / math.sqrt(len(hits)) >= recall)
+def _surely(hits: Array, errors: float) -> float:
+    """The recall, less some standard errors."""
+    return float(hits.mean() - errors * hits.std() / math.sqrt(len(hits)))
 
 
 def _truth(cells: Cells, k: int, n_queries: int, n_parts: int, seed: int, part: int) -> Outputs:
@@ -128,22 +129,37 @@ def _tune(job: Job, cells: Cells, truth: Step, n_parts: int, k: int, recall: flo
     needed, cheap = (
         np.concatenate([part[::2] for part in truth.collect(name, n_parts)]) for name in ("needed", "cheap")
     )
-    probe = max(np.quantile(needed, 1 - 0.55 * (1 - recall)), min(1, np.median(cheap)), 0.01)
-    axes, rows = cells.layout.read(0, "axes"), cells.points(0).rows
-    # A row with few stored values is as quick to scan as its sketch.
-    sketched = cells.metric == "manhattan" or (axes is not None and rows.size >= 2 * len(axes) * rows.shape[0])
-    effort = Effort(float(probe), 1.1 if sketched else None)
-    for trial in itertools.count():
-        tried = job.map(f"trial-{trial}", n_parts, _trial, Search(cells, effort), truth, k, keep=False)
-        if effort == EXACT or _holds(np.concatenate(tried.collect("hits", n_parts)), recall, errors=3):
-            break
-        effort = effort.wider()
+    trials = (f"trial-{number}" for number in itertools.count())
+
+    def probe_that_misses(share: float) -> float:
+        return float(max(np.quantile(needed, 1 - min(share, 1)), min(1, np.median(cheap)), 0.01))
+
+    def attempt(effort: Effort) -> tuple[Array, float]:
+        """Each query's recall, and the exact distances that the sketch asked for in vain, for each pair scanned."""
+        tried = job.map(next(trials), n_parts, _trial, Search(cells, effort), truth, k, keep=False)
+        hits, scanned, wasted = (tried.collect(name, n_parts) for name in ("hits", "scanned", "wasted"))
+        return np.concatenate(hits), sum(wasted) / max(sum(scanned), 1)
+
+    axes, rows, manhattan = cells.layout.read(0, "axes"), cells.points(0).rows, cells.metric == "manhattan"
+    saved = 0 if axes is None else 1 - len(axes) * rows.shape[0] / max(rows.size, 1)  # By scanning sketches.
+    effort = Effort(probe_that_misses(0.55 * (1 - recall)), 1.1 if manhattan or saved >= 0.5 else None)
+    hits, wasted = attempt(effort)
+    if not manhattan and OFFER_COST * wasted > saved:
+        effort = Effort(effort.probe, None)
+    while _surely(hits, 3) < recall and (effort := effort.wider()) != EXACT:
+        hits, _ = attempt(effort)
+    if effort.probe:  # Take back some of what is to spare, but not so much that the judging half is likely to fail.
+        less = probe_that_misses(np.mean(needed > effort.probe) + 0.7 * max(_surely(hits, 4) - recall, 0))
+        if less < 0.96 * effort.probe and _surely(attempt(Effort(less, effort.widen))[0], 4) >= recall:
+            return Effort(less, effort.widen)
     return effort
 
 
 def _trial(search: Search, truth: Step, k: int, part: int) -> Outputs:
     lists = search(*search.cells.queries(truth.read(part, "ids")[::2]), k)
-    return {"hits": _hits(lists.distances.astype(np.float32), truth.read(part, "farthest")[::2])}
+    hits = _hits(lists.distances.astype(np.float32), truth.read(part, "farthest")[::2])
+    # Even a scan of whole rows offers each list about five times its length.
+    return {"hits": hits, "scanned": lists.n_scanned, "wasted": lists.n_offered - 5 * lists.ids.size}
 
 
 def _judge(cells: Cells, truth: Step, found: Step, part: int) -> Array:

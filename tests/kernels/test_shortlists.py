@@ -6,9 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from mfpipe.kernels.shortlists import cells_to_probe, within_reach
+from mfpipe.kernels.shortlists import BYTE_WIDTHS, cells_to_probe, nearest_row, within_reach
 
-cases = st.integers(0, 2**31), st.integers(1, 150), st.integers(1, 70), st.sampled_from([1e-3, 1, 1e9])
+cases = (
+    st.integers(0, 2**31),
+    st.integers(1, 150),
+    st.sampled_from([1, 2, 7, 33, 40, 41, 70, 387]),
+    st.sampled_from([1e-3, 1, 1e9]),
+)
 
 
 def marked(pairs, shape):
@@ -28,7 +33,8 @@ def test_every_pair_within_reach_is_listed_once(seed, n, width, scale, offset):
     stored = sp.csr_array(rows) if offset == "sparse" else rows
     found = marked(within_reach(stored[:40], which, reach, stored[40:]), (40, n))
     assert found[which][(distances <= reach[:, None])[which]].all()
-    assert not found[distances > reach[:, None] + 0.05 * scale].any()
+    in_bytes = offset != "sparse" and width >= BYTE_WIDTHS[0]
+    assert not found[distances > reach[:, None] + scale * (0.05 * np.sqrt(width) if in_bytes else 0.05)].any()
     assert not np.delete(found, which, axis=0).any()
 
 
@@ -50,3 +56,20 @@ def test_a_cell_is_probed_if_its_ball_and_its_wall_are_near_enough(seed, n, widt
     in_reach = distances[:, 3:] <= radii + reach[:, None]
     assert found[in_reach & (walls <= depth * scale)].all()
     assert not found[(distances[:, 3:] > 1.001 * (radii + reach[:, None])) | (walls > 1.2 * depth * scale)].any()
+
+
+@given(*cases, st.sampled_from([0, 1e4]), st.sampled_from([0, 1e30]))
+def test_the_nearest_row_is_found_among_tight_clusters_and_wild_rows(seed, n, width, scale, apart, wild):
+    rng = np.random.default_rng(seed)
+    rows = scale * (rng.standard_normal((40 + n, width)) + apart * rng.integers(3, size=(40 + n, 1)))
+    rows[rng.integers(len(rows), size=3), 0] += wild
+    rows = rows.astype(np.float32)
+    distances = cdist(rows[:40], rows[40:])
+    np.testing.assert_allclose(distances[np.arange(40), nearest_row(rows[:40], rows[40:])], distances.min(axis=1))
+
+
+def test_rounding_errors_that_all_point_one_way_lose_no_pair():
+    base = np.full((2, 64), 100.499, np.float32) * np.float32([[1], [-1]])
+    base[:, 0] = 127, -127
+    reach = cdist(1.5 * base, base).min(axis=1)
+    assert marked(within_reach(1.5 * base, np.arange(2), reach, base), (2, 2)).diagonal().all()
