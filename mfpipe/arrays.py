@@ -35,6 +35,11 @@ def offsets(counts: npt.ArrayLike) -> Array:
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
+def run_of(starts: npt.ArrayLike, positions: npt.ArrayLike) -> Array:
+    """The run, such as a block, that each position lies in, given where the runs start."""
+    return np.asarray(np.searchsorted(starts, positions, side="right") - 1)
+
+
 def from_counts(values: Array, columns: Array, counts: npt.ArrayLike, width: int) -> Sparse:
     """Sparse rows from their entries in row order. The order within a row, and stored zeros, are kept."""
     indptr = offsets(counts)

@@ -207,6 +207,8 @@ class Settings(Searching):
         if self.fit_rows and self.metric == "precomputed":
             raise InputError("--fit-rows cannot sample a precomputed graph. Leave one of them out.")
         most, wanted = self.n_landmarks, self.n_components
+        if self.method == "tsne" and wanted not in (1, 2, 3):
+            raise InputError(f"t-SNE takes at most 3 components, so not {wanted!r}. Use --method umap for more.")
         if (
             self.method in ("isomap", "classical-mds")
             and isinstance(most, int)

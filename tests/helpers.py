@@ -36,7 +36,7 @@ def interrupted(rows, blocks, step=None, between=lambda attempt: None, **options
         left = blocks
 
         def progress(self, name, done, total):
-            self.left -= bool(done) and (name == step if step else name not in ("check", "pairs"))
+            self.left -= bool(done) and (name == step if step else name not in ("check", "pairs", "steps", "turns"))
             if not self.left:
                 raise KeyboardInterrupt
 

@@ -21,8 +21,9 @@ class Size:
     k: float
     options: dict[str, Any]
     memory: float = 0  # The budget of each process.
-    base: float = BASE_BYTES  # What each process takes before it does anything.
     threads: int = 1
+    base: float = BASE_BYTES  # What each process takes before it does anything.
+    model_bytes: float = 0  # What a fitted network adds to that.
     # Known only once the graph exists:
     counted_edges: float = 0
     entries: float = 0  # Of the matrix of an eigensolve.

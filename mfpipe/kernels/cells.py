@@ -31,7 +31,7 @@ class CellIndex:
 
 
 def _nearest(points: Array, centres: Array) -> Array:
-    points, centres = np.require(points, requirements="CW"), centres.astype(points.dtype)
+    points, centres = np.require(points, requirements=["C", "W"]), centres.astype(points.dtype)
     found = (nearest_row(points[tile], centres) for tile in tiles(len(points), 1024))
     return np.concatenate([np.empty(0, np.int64), *found])
 

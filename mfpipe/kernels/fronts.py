@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Sparse, offsets
+from mfpipe.arrays import Array, Sparse, offsets, run_of
 from mfpipe.kernels.jit import compiled, vectorised
 
 PADDING = 0.1  # The share of a front that may be zeros, taken in to make it larger.
@@ -70,7 +70,7 @@ def factor_sparse(matrix: Sparse, fronts: Fronts, symmetric: bool) -> tuple[Arra
     """The flat inverses, `upper` and `lower`, and the dense matrix that is left on the other variables."""
     n_pivots, (square, oblong) = fronts.pivots[-1], fronts.sizes
     firsts = np.append(fronts.rest, 0)[fronts.starts[:-1]]
-    parents = np.searchsorted(fronts.pivots, np.where(np.diff(fronts.starts), firsts, n_pivots), side="right") - 1
+    parents = run_of(fronts.pivots, np.where(np.diff(fronts.starts), firsts, n_pivots))
     tree = np.argsort(parents, kind="stable"), offsets(np.bincount(parents, minlength=len(fronts.pivots)))
     factor = np.empty(square), np.empty(oblong), np.empty(0 if symmetric else oblong)
     left, turned = matrix[n_pivots:, n_pivots:].toarray(), matrix.T.tocsr()

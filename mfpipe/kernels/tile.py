@@ -12,7 +12,8 @@ from llvmlite import ir
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
-_FEATURES = (numba.config.CPU_FEATURES or codegen.get_host_cpu_features()).split(",")
+_CHOSEN = vars(numba.config)["CPU_FEATURES"]  # Set by users who want a portable cache.
+_FEATURES = (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
 
 ROWS = 6
 STRIP = 32 if "+avx512f" in _FEATURES else 16  # As many sums as the registers hold.

@@ -30,7 +30,7 @@ class Autoencoder(Network):
         return self.decoder(coordinates)
 
 
-@stage(version=1, cost=training_cost)
+@stage(version=1, cost=partial(training_cost, Autoencoder))
 def autoencoder(
     job: Job, partition: Checkpoint, graph: Checkpoint, *, n_components: int, max_steps: int, device: str, seed: int
 ) -> Facts:

@@ -1,24 +1,26 @@
 """A contrastive neighbour embedding (Damrich and others, 2023): a network that picks out each row's graph neighbour."""
 
-import dataclasses
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mfpipe.arrays import Array, dense
-from mfpipe.execution import Cost, Facts, Job, Size, stage
+from mfpipe.arrays import Array
+from mfpipe.execution import Facts, Job, stage
+from mfpipe.kernels.projection import Projection
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.layout import CAVEAT
 from mfpipe.stages.networks import HIDDEN, LIBRARY_BYTES, Network, Noise, perceptron, place
-from mfpipe.stages.partition import SMALL, Cells
-from mfpipe.stages.training import Training, fit_network, training_cost
-from mfpipe.store import Checkpoint
+from mfpipe.stages.partition import Cells
+from mfpipe.stages.principal import fit_principal_axes
+from mfpipe.stages.training import Training, cost_on_axes, fit_network
+from mfpipe.store import Checkpoint, Outputs, Step
 
 PARTNERS = 6  # Random neighbours that are stored with each row. A step uses one.
-WIDEST = 256  # Columns. Wider rows are seen through their sketch, if they have one.
+MOST_AXES = 64  # The principal axes that the network sees, so that a batch is small however wide the rows are.
 
 
 class Contrastive(Network):
@@ -42,13 +44,7 @@ class Contrastive(Network):
         return 10 * self.encoder(rows)  # The picture is tens of units wide, which small weights would be slow to reach.
 
 
-def _cost(size: Size) -> Cost:
-    width = size.options["pca"] or size.n_columns
-    example = 4 * (1 + PARTNERS) * (width if size.n <= SMALL or size.row_bytes >= 4 * width else min(width, WIDEST))
-    return training_cost(dataclasses.replace(size, row_bytes=max(example, size.row_bytes)))
-
-
-@stage(version=1, cost=_cost)
+@stage(version=1, cost=partial(cost_on_axes, Contrastive, MOST_AXES, 1 + PARTNERS))
 def contrastive(
     job: Job,
     prepare: Checkpoint,
@@ -60,20 +56,33 @@ def contrastive(
     device: str,
     seed: int,
 ) -> Facts:
-    fitted = Graph(graph, Cells(partition))
-    sketched = fitted.cells.layout.read(0, "axes") is not None and partition["n_members"] > SMALL
-    space = "sketch" if sketched and prepare["n_columns"] > WIDEST else "rows"
-    training = Training(Contrastive, n_components, max_steps, device, seed, space)
-    return fit_network(job, fitted, training, partial(_with_partners, fitted, space)) | {"notes": [CAVEAT]}
+    cells, width = Cells(partition), prepare["n_columns"]
+    read, fitted = partial(cells.blocks.read_once, name="rows"), Graph(graph, cells)
+    scale = partial(_scaling, fit_principal_axes(job, read, cells.n_blocks, width, min(MOST_AXES, width, cells.n_rows)))
+    inputs = job.map("inputs", cells.n_blocks, _inputs, cells, scale, keep=False)
+    training = Training(Contrastive, n_components, max_steps, device, seed, standardises=False)
+    return fit_network(job, fitted, training, partial(_with_partners, fitted, inputs), scale) | {"notes": [CAVEAT]}
 
 
-def _with_partners(graph: Graph, space: str, rows: Array, rng: np.random.Generator, block: int) -> Array:
-    """(m, 1 + PARTNERS, columns). A row that is set aside has no neighbours, and is its own partner."""
+def _scaling(principal: Step) -> Outputs:
+    """One scale for all axes keeps the rows' geometry."""
+    axes, scale = principal.read(0, "axes"), np.sqrt(principal.read(0, "variances").mean(keepdims=True))
+    return {"centre": principal.read(0, "centre"), "axes": axes, "scale": scale, "n_columns": len(axes)}
+
+
+def _inputs(cells: Cells, scale: Callable[[], Outputs], block: int) -> Outputs:
+    scaling = scale()
+    projected = Projection(scaling["centre"], scaling["axes"])(cells.blocks.read_once(block, "rows"))
+    return {"rows": (projected / scaling["scale"]).astype(np.float32)}
+
+
+def _with_partners(graph: Graph, inputs: Step, rows: Array, rng: np.random.Generator, block: int) -> Array:
+    """(m, 1 + PARTNERS, axes). A row that is set aside has no neighbours, and is its own partner."""
     lists, own = graph.lists.block(block), graph.cells.starts[block] + rows[:, None]
     counts = np.diff(lists.indptr)[rows, None]
     entries = lists.indptr[rows, None] + (rng.random((len(rows), PARTNERS)) * counts).astype(np.int64)
     ids = np.hstack([own, np.where(counts, np.append(lists.indices, 0)[entries], own)])
-    taken = dense(graph.cells.blocks.gather(space, graph.cells.starts, ids.ravel()))
+    taken = inputs.gather("rows", graph.cells.starts, ids.ravel())
     return taken.reshape(*ids.shape, taken.shape[1])
 
 

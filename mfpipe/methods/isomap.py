@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mfpipe.arrays import Array, entry_rows, groups
+from mfpipe.arrays import Array, entry_rows, groups, run_of
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.paths import through_neighbors
 from mfpipe.methods.method import ON_GRAPH, Method
@@ -32,7 +32,7 @@ def place(model: Model, newcomers: Newcomers) -> Array:
     """A new row's path to a landmark goes through one of its neighbours."""
     paths, edges, starts = Geodesics(model["geodesics"], model.cells), newcomers.neighbors, model.cells.starts
     distances, rows = np.full((paths.n_lanes, edges.shape[0]), np.inf, np.float32), entry_rows(edges)
-    for block, at in groups(np.searchsorted(starts, edges.indices, side="right") - 1):
+    for block, at in groups(run_of(starts, edges.indices)):
         for lanes, known in paths.to_block(block):
             through_neighbors(distances[lanes], known, rows[at], edges.indices[at] - starts[block], edges.data[at])
     return place_by_landmarks(model, paths, distances, newcomers.piece)

@@ -17,12 +17,11 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.methods.method import Method
 from mfpipe.stages.graph import Graph
-from mfpipe.stages.mixing import Mixed
 from mfpipe.stages.model import Model
 from mfpipe.stages.networks import LIBRARY_BYTES, Network, Noise, Trained, invert, place, restored, standardised
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.principal import fit_principal_axes
-from mfpipe.stages.training import Training, fit_network, training_cost
+from mfpipe.stages.training import Training, cost_on_axes, fit_network
 from mfpipe.stages.unsorted import one_piece
 from mfpipe.store import Checkpoint, Outputs, Step
 
@@ -67,7 +66,7 @@ class Flow(Network):
         return latent, stretch - (latent.square() + math.log(2 * math.pi)).sum(dim=1) / 2
 
 
-@stage(version=1, cost=training_cost)
+@stage(version=1, cost=partial(cost_on_axes, Flow, MOST_AXES, 1))
 def flow(
     job: Job,
     prepare: Checkpoint,
@@ -87,7 +86,7 @@ def flow(
     return fit_network(job, Graph(graph, cells), Training(Flow, n_components, max_steps, device, seed), scale=whiten)
 
 
-def _whitening(principal: Step, n_components: int, mixed: Mixed) -> Outputs:
+def _whitening(principal: Step, n_components: int) -> Outputs:
     variances, centre = principal.read(0, "variances"), principal.read(0, "centre")
     count, floor = max(n_components, int(np.count_nonzero(variances > FAINT * variances[0]))), 1e-12 * variances[0]
     rest = (principal.read(0, "total") - variances[:count].sum()) / max(len(centre) - count, 1)

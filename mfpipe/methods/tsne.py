@@ -2,7 +2,6 @@
 
 import dataclasses
 import operator
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -24,10 +23,13 @@ LONGEST_STEP = 5
 
 
 @stage(version=1, cost=affinities_cost, name="affinities")
-def joint_probabilities(job: Job, partition: Checkpoint, graph: Checkpoint, *, perplexity: float | None) -> Facts:
-    if perplexity and perplexity >= graph["k"]:
-        raise InputError(f"--perplexity {perplexity:g} needs more neighbours than {graph['k']}. Lower it.")
-    perplexity = perplexity or max(graph["k"] / 3, min(graph["k"], 3) / 1.5, 1)
+def joint_probabilities(
+    job: Job, partition: Checkpoint, neighbors: Checkpoint, graph: Checkpoint, *, perplexity: float | None
+) -> Facts:
+    k = graph["k"] if neighbors["asked"] else round(neighbors["size"]["k"])  # Within --radius, the mean.
+    if perplexity and perplexity >= k:
+        raise InputError(f"--perplexity {perplexity:g} needs more neighbours than {k}. Lower it.")
+    perplexity = perplexity or max(k / 3, min(k, 3) / 1.5, 1)
     weigh = partial(conditionals, perplexity=perplexity)
     facts = symmetric_affinities(job, Graph(graph, Cells(partition)), weigh, operator.add)
     return facts | {"summary": {"perplexity": perplexity}}
@@ -41,12 +43,10 @@ def _cost(size: Size) -> Cost:
 def layout(
     job: Job, partition: Checkpoint, graph: Checkpoint, affinities: Checkpoint, *, n_components: int, seed: int
 ) -> Facts:
-    if n_components > 3:
-        raise InputError(f"t-SNE takes at most 3 components, not {n_components}. Use --method umap for more.")
     return lay_out_points(job, Graph(graph, Cells(partition)), affinities, _descend, TURNS, 1e-2, n_components, seed)
 
 
-def _descend(scene: Scene, state: State, turns: range) -> Iterator[None]:
+def _descend(scene: Scene, state: State, turns: range) -> None:
     """With momentum, and a gain for each coordinate that grows for as long as its force keeps its sign."""
     points, mesh = state["points"], Mesh()
     steps, gains = state.setdefault("steps", np.zeros_like(points)), state.setdefault("gains", np.ones_like(points))
@@ -60,7 +60,6 @@ def _descend(scene: Scene, state: State, turns: range) -> Iterator[None]:
         steps[:] = MOMENTUM * steps + gains * forces
         steps /= np.maximum(np.sqrt(np.sum(steps**2, axis=0)) / LONGEST_STEP, 1)
         points += steps - steps.mean(axis=1, keepdims=True)
-        yield
 
 
 METHOD = Method((*ON_GRAPH, joint_probabilities, layout), place)

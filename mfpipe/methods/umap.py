@@ -1,6 +1,5 @@
 """UMAP (McInnes, Healy and Melville, 2018): neighbours pull each other together, and random pairs push apart."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -46,7 +45,10 @@ def _either(outgoing: Sparse, incoming: Sparse) -> Sparse:
 
 
 def _likeness(min_dist: float) -> tuple[float, float]:
-    """The a and b that bring 1 / (1 + a distance²ᵇ) closest to a decay from `min_dist` on, by Gauss-Newton."""
+    """The a and b that bring 1 / (1 + a distance²ᵇ) closest to a decay from `min_dist` on.
+
+    This is Gauss-Newton, since importing SciPy's optimisers would take longer than a small fit.
+    """
     distances, found = np.linspace(0, 3, 300)[1:], np.array([0.0, 1.0])
     design, wanted = np.column_stack([distances**0, 2 * np.log(distances)]), np.exp(np.minimum(min_dist - distances, 0))
     for _ in range(30):
@@ -55,7 +57,7 @@ def _likeness(min_dist: float) -> tuple[float, float]:
     return float(np.exp(found[0])), float(found[1])
 
 
-def _descend(a: float, b: float, n_epochs: int, seed: int, scene: Scene, state: State, epochs: range) -> Iterator[None]:
+def _descend(a: float, b: float, n_epochs: int, seed: int, scene: Scene, state: State, epochs: range) -> None:
     """All points move at once, by Adam. Moving them one by one would make the result depend on the threads."""
     points, n = state["points"], state["points"].shape[1]
     mean, square = (state.setdefault(name, np.zeros_like(points)) for name in ("mean", "square"))
@@ -73,7 +75,6 @@ def _descend(a: float, b: float, n_epochs: int, seed: int, scene: Scene, state: 
         rate = (1 - epoch / n_epochs) * (1 - 0.9 ** (epoch + 1)) ** 0.5 / (1 - 0.5 ** (epoch + 1))
         scene.by_rows(partial(move, points.take(order, axis=1), draws, rate))
         points += moved
-        yield
 
 
 METHOD = Method((*ON_GRAPH, fuzzy_graph, layout), place)

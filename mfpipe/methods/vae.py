@@ -40,7 +40,7 @@ class Variational(Network):
         return self.decoder(coordinates)
 
 
-@stage(version=1, cost=training_cost)
+@stage(version=1, cost=partial(training_cost, Variational))
 def vae(
     job: Job, partition: Checkpoint, graph: Checkpoint, *, n_components: int, max_steps: int, device: str, seed: int
 ) -> Facts:

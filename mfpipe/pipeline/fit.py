@@ -1,6 +1,5 @@
 """From an input to a named result, or to its neighbour graph."""
 
-from functools import partial
 from typing import Any
 
 from mfpipe.errors import InputError
@@ -9,7 +8,6 @@ from mfpipe.io.labels import load_labels
 from mfpipe.io.outputs import check_output, staged
 from mfpipe.io.sources import Source, address_of, open_source
 from mfpipe.io.writers import WRITERS, write_npz
-from mfpipe.methods import can_run
 from mfpipe.pipeline.export import edges_of, write_result
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.intake import take_in
@@ -43,7 +41,7 @@ def fit_with(
     runner: Runner, stages: list[Stage], opened: Source, source: Any, settings: Settings, earlier: Fitted | None = None
 ) -> Fitted:
     """With an `earlier` result on the same columns, the new coordinates are turned onto that one's."""
-    runner.executor.require(partial(can_run, settings.method), f"cannot run --method {settings.method}")
+    runner.require_method(settings.method)
     stamps = {address_of(file.url) or "": file.stamp() for file in opened.files}  # Before the files are read.
     counts = take_in(runner, opened, settings, stages)
     origin = {"address": address_of(source), "content": content_hash(runner.options["survey"])}

@@ -13,7 +13,7 @@ from mfpipe.execution.cost import Limits
 from mfpipe.execution.executor import Executor
 from mfpipe.execution.local import LocalExecutor
 from mfpipe.execution.monitor import StageReport, Status
-from mfpipe.methods import find_method
+from mfpipe.methods import can_run, find_method
 from mfpipe.pipeline.budget import require_room, size_of
 from mfpipe.settings import Resources
 from mfpipe.store import Checkpoint, DamageError, Store
@@ -43,7 +43,11 @@ class Runner:
     def size(self) -> Size:
         ingest = self.checkpoints.get("ingest")
         size = size_of(ingest.manifest["facts"] if ingest else self.shape, self.options, self.checkpoints)
-        base = size.base + (find_method(self.options["method"]).library_bytes if "method" in self.options else 0)
+        base = (
+            size.base
+            + size.model_bytes
+            + (find_method(self.options["method"]).library_bytes if "method" in self.options else 0)
+        )
         return dataclasses.replace(size, memory=self.executor.memory, base=base, threads=self.executor.threads)
 
     def repairing(self, work: Callable[[], T]) -> T:
@@ -67,6 +71,9 @@ class Runner:
                 time.sleep(pauses.pop(0))
             self.store, self.context = Store.at(self.store.url), {}
         return work()
+
+    def require_method(self, method: str) -> None:
+        self.executor.require(partial(can_run, method), f"cannot run --method {method}")
 
     def adopt(self, pointer: dict[str, Any]) -> None:
         """Let stages use the checkpoints and settings of a result."""

@@ -61,6 +61,7 @@ def generate(fitted: Fitted, store: Store, settings: Sampling, monitor: Monitor,
         check_output(output, WRITERS, fitted.inputs)
 
     def work(runner: Runner) -> Mapped:
+        runner.require_method(fitted.summary["method"])
         runner.context = {name: fitted.model[name] for name in ("ingest", "fit")} | {"model": fitted.model}
         runner.options |= fitted.pointer["settings"] | {"rows": settings.rows, "sample_seed": settings.seed}
         made = runner.run(sample)
@@ -92,7 +93,8 @@ def open_new_rows(fitted: Fitted, source: Any, reading: Reading) -> Source:
 def apply(runner: Runner, fitted: Fitted, opened: Source, stage: Stage) -> None:
     """Take an input in, and run one stage over it with the fitted model."""
     model = dataclasses.replace(fitted, store=Store.at(fitted.store.url)).model  # Read afresh, as on a retry.
-    runner.context = {name: model[name] for name in ("partition", "extend")} | {"model": model}
+    runner.require_method(fitted.summary["method"])
+    runner.context = {name: model[name] for name in ("partition", "fit", "extend")} | {"model": model}
     runner.options |= fitted.pointer["settings"] | {"n_components": fitted.summary["n_components"]}
     runner.options["fitted_dense"] = not model["prepare"]["sparse"]
     if stage is inverse:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Sparse, groups, stack, tiles
+from mfpipe.arrays import Array, Sparse, groups, run_of, stack, tiles
 from mfpipe.store import Step
 
 
@@ -43,7 +43,7 @@ class BlockedMatrix:
 
     def take(self, ids: Array) -> Sparse:
         """A copy of some rows, by ascending id."""
-        owners = list(groups(np.searchsorted(self.starts, ids, side="right") - 1)) or [(0, ids)]
+        owners = list(groups(run_of(self.starts, ids))) or [(0, ids)]
         return stack([self.read_once(block)[ids[at] - self.starts[block]] for block, at in owners])
 
     def whole(self, blocks: range | None = None) -> Sparse:

@@ -4,12 +4,13 @@ An entry between two parts goes to the lower one. Each part eliminates the varia
 dense matrix on its boundary. Each node above adds up those of its two halves, and eliminates the cut between them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array
+from mfpipe.arrays import Array, Rows
 from mfpipe.errors import ConvergenceError
 from mfpipe.execution import MIB, Cost
 from mfpipe.kernels import fronts as kernels
@@ -135,26 +136,21 @@ def _fronts(shapes: Step, node: int) -> Fronts:
 
 
 def _factor_part(shapes: Step, symmetric: bool, part: int) -> Outputs:
-    try:
-        return _stored(
-            kernels.factor_sparse(shapes.read_once(part, "matrix"), _fronts(shapes, part), symmetric), symmetric
-        )
-    except np.linalg.LinAlgError:
-        raise ConvergenceError(UNFACTORED) from None
+    return _factored(kernels.factor_sparse, shapes.read_once(part, "matrix"), _fronts(shapes, part), symmetric)
 
 
 def _factor_cut(shapes: Step, halves: Step, symmetric: bool, node: int) -> Outputs:
     front = np.zeros((shapes.read(node, "n_variables"),) * 2)
     for half in (0, 1):
         kernels.add_into(front, shapes.read(node, f"places-{half}"), halves.read_once(2 * node + half, "left"))
+    return _factored(kernels.eliminate, front, shapes.read(node, "pivots")[1], symmetric)
+
+
+def _factored(factor: Callable[..., tuple[Array, ...]], matrix: Rows, pivots: Fronts | int, symmetric: bool) -> Outputs:
     try:
-        return _stored(kernels.eliminate(front, shapes.read(node, "pivots")[1], symmetric), symmetric)
+        inverses, upper, lower, left = factor(matrix, pivots, symmetric)
     except np.linalg.LinAlgError:
         raise ConvergenceError(UNFACTORED) from None
-
-
-def _stored(factor: tuple[Array, ...], symmetric: bool) -> Outputs:
-    inverses, upper, lower, left = factor
     both = {"inverses": inverses.ravel(), "upper": upper.ravel(), "left": left, "symmetric": symmetric}
     return both if symmetric else both | {"lower": lower.ravel()}
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, entry_rows, offsets
+from mfpipe.arrays import Array, entry_rows, offsets, run_of
 from mfpipe.execution import Job
 from mfpipe.kernels.fronts import bisect
 from mfpipe.solvers.blocked import BlockedMatrix
@@ -22,7 +22,7 @@ class Piece:
     cell_starts: Array
 
     def cells_of(self, ids: Array) -> Array:
-        return np.searchsorted(self.cell_starts, ids, side="right") - 1
+        return run_of(self.cell_starts, ids)
 
     def rows_in(self, cells: Array) -> Array:
         counts = np.diff(self.cell_starts)[cells]

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from mfpipe.arrays import Array, from_counts
+from mfpipe.arrays import Array, from_counts, run_of
 from mfpipe.execution import MIB, Cost, Job, Size
+from mfpipe.execution.machine import trim
 from mfpipe.kernels.paths import relax
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.store import Checkpoint, Outputs, Segments, Step, cache
@@ -71,7 +72,7 @@ class Paths:
 
     def to_block(self, block: int) -> Iterator[tuple[slice, Array]]:
         """Batches of lanes, each with its (lanes, rows) distances to the rows of a block."""
-        part, step = int(np.searchsorted(self.first_blocks, block, side="right")) - 1, self.checkpoint.step(self.name)
+        part, step = int(run_of(self.first_blocks, block)), self.checkpoint.step(self.name)
         for number in range(part * self.n_batches, (part + 1) * self.n_batches):
             lanes, flat = self.task(number)[1], step.read(number, "distances", block - self.first_blocks[part])
             yield lanes, flat.reshape(lanes.stop - lanes.start, -1)
@@ -164,10 +165,14 @@ def _cut_out(graph: BlockedMatrix, first_blocks: list[int], part: int) -> Output
     """A part's nodes are its own rows and then its `halo`: the rows elsewhere that its edges lead to."""
     starts, edges = graph.starts[first_blocks], graph.whole(range(*first_blocks[part : part + 2]))
     (n, _), columns = edges.shape, edges.indices
-    leaving = (columns < starts[part]) | (columns >= starts[part + 1])
-    halo, position = np.unique(columns[leaving], return_inverse=True)
-    columns -= starts[part]
-    columns[leaving] = n + position
+    runs = np.array_split(columns, len(columns) // 2**20 + 1)  # In many dimensions, most edges leave.
+    halo = functools.reduce(
+        np.union1d, (run[(run < starts[part]) | (run >= starts[part + 1])] for run in runs), columns[:0]
+    )
+    for run in runs:
+        leaving = (run < starts[part]) | (run >= starts[part + 1])
+        run[leaving] = n + np.searchsorted(halo, run[leaving])
+        run[~leaving] -= starts[part]
     return {
         "edges": from_counts(edges.data, columns, np.pad(np.diff(edges.indptr), (0, len(halo))), n + len(halo)),
         "halo": Segments(halo, np.searchsorted(halo, starts)),
@@ -177,7 +182,7 @@ def _cut_out(graph: BlockedMatrix, first_blocks: list[int], part: int) -> Output
 
 def _settle(job: Job, parts: Step, starts: Array, sources: Sources, paths: Paths) -> dict[int, Latest]:
     """Run the rounds. Returns where each task's last distances lie. A resumed run retraces this from the receipts."""
-    homes = (np.searchsorted(starts, sources.of_lane(lane), side="right") - 1 for lane in range(paths.n_lanes))
+    homes = (run_of(starts, sources.of_lane(lane)) for lane in range(paths.n_lanes))
     inbox: dict[int, list[tuple[int, Written]]] = {
         int(part) * paths.n_batches + lane // paths.width: [] for lane, own in enumerate(homes) for part in own
     }
@@ -207,6 +212,7 @@ def _known(latest: Latest, lane: int, n_nodes: int) -> Array:
 
 def _relax_part(parts: Step, starts: Array, sources: Sources, paths: Paths, work: list[Any], block: int) -> Outputs:
     """Stores only the `lanes` that changed, and says which of them `reached` each other part by a shorter way."""
+    trim()  # The many arrays of earlier tasks leave holes, which this one's few large ones cannot use.
     number, latest, senders = work[block]
     (part, lanes), offers = paths.task(number), defaultdict(list)
     first, n = starts[part], starts[part + 1] - starts[part]
@@ -230,7 +236,7 @@ def _relax_part(parts: Step, starts: Array, sources: Sources, paths: Paths, work
         if len(seeds := np.flatnonzero(own < known)):
             relax(edges(), own, seeds)
             changed.append(lane)
-            for other in np.unique(np.searchsorted(starts, halo[own[n:] < known[n:]], side="right") - 1):
+            for other in np.unique(run_of(starts, halo[own[n:] < known[n:]])):
                 reached[str(other)].append(lane)
     edges.cache_clear()
     return {f"lane-{lane}": own for lane, own in zip(changed, distances, strict=False)} | {

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from mfpipe.arrays import Array, Sparse, groups, offsets
+from mfpipe.arrays import Array, Sparse, groups, offsets, run_of
 from mfpipe.errors import ConvergenceError
 from mfpipe.execution import MIB, Cost, Facts, Job, Size
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
@@ -137,7 +137,7 @@ def smallest_eigenvectors(job: Job, request: Request) -> tuple[Mail, list[Facts]
 
 def _send(found: list[tuple[Step, int]], starts: Array, source: int) -> tuple[Array, Columns]:
     columns = {name: found[source][0].read_once(found[source][1], name) for name in ("ids", "vectors")}
-    return np.searchsorted(starts, columns["ids"], side="right") - 1, columns
+    return run_of(starts, columns["ids"]), columns
 
 
 def _solve(

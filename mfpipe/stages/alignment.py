@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Sparse, from_counts, stack
+from mfpipe.arrays import Array, Sparse, from_counts, run_of, stack
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
@@ -72,7 +72,7 @@ def _penalise(graph: Graph, space: str, penalty: Penalty, least: int, block: int
         sums.append(_add_rows(spread, members.ravel(), len(touched)))
     total = _add_rows(stack(sums), np.tile(np.arange(len(touched)), len(sums)), len(touched))
     rows = from_counts(total.data, touched[total.indices], np.diff(total.indptr), graph.cells.n_rows)
-    return np.searchsorted(graph.cells.starts, touched, side="right") - 1, {"rows": rows, "id": touched}
+    return run_of(graph.cells.starts, touched), {"rows": rows, "id": touched}
 
 
 def _add_rows(rows: Sparse, targets: Array, n_targets: int) -> Sparse:

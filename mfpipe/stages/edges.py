@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, Sparse, entry_rows
+from mfpipe.arrays import Array, Sparse, entry_rows, run_of
 from mfpipe.execution import Job
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
 from mfpipe.kernels.paths import merge_edges
@@ -35,7 +35,7 @@ class _Leaving:
             "end": edges.indices[leaving],
             "length": edges.data[leaving],
         }
-        return np.searchsorted(self.lists.starts, columns["end"], side="right") - 1, columns
+        return run_of(self.lists.starts, columns["end"]), columns
 
 
 def incoming_edges(lists: BlockedMatrix, mail: Mail, block: int) -> tuple[Array, Array, Array]:

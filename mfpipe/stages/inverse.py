@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mfpipe.arrays import Array, dense, from_counts, groups, tiles
+from mfpipe.arrays import Array, dense, from_counts, groups, run_of, tiles
 from mfpipe.execution import MIB, Cost, Facts, Job, Size, stage
 from mfpipe.io.table import Table
 from mfpipe.kernels.local import barycentric_weights
@@ -79,7 +79,7 @@ def _mixtures(model: Model, boxes: Step, queries: Array) -> Array:
         grams = (steps @ steps.mT + RIDGE * k * nearness[:, :, None] * np.eye(k)) / trace[..., None]
         weights[tile] = barycentric_weights(grams, np.full(len(steps), 1e-12))
     rows = np.zeros((len(ids), cells.points(0).rows.shape[1]))
-    for block, at in groups(np.searchsorted(cells.starts, ids.ravel(), side="right") - 1):
+    for block, at in groups(run_of(cells.starts, ids.ravel())):
         stored, (served, counts) = cells.blocks.read(block, "rows"), np.unique(at // k, return_counts=True)
         mixing = from_counts(weights.ravel()[at], ids.ravel()[at] - cells.starts[block], counts, stored.shape[0])
         rows[served] += dense(mixing @ stored)

@@ -1,10 +1,9 @@
-"""What UMAP and t-SNE share: symmetric affinities, a task that moves the points on all cores, and placing new rows."""
+"""What UMAP and t-SNE share: symmetric affinities, tasks that move the points on all cores, and placing new rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,14 +14,14 @@ from mfpipe.kernels.affinities import memberships
 from mfpipe.kernels.coarse import rough_eigenmap
 from mfpipe.kernels.forces import RUN, pull
 from mfpipe.solvers.blocked import BlockedMatrix, square
-from mfpipe.solvers.saving import Saver
 from mfpipe.stages.edges import incoming_matrix, reverse_edges
 from mfpipe.stages.graph import Graph, require_rows
 from mfpipe.stages.model import Model, Newcomers
-from mfpipe.store import Checkpoint, Outputs, Segments, Step
+from mfpipe.store import Checkpoint, Outputs, Segments, Step, cache
 
 CAVEAT = "In this picture, the sizes of clusters and the distances between them mean nothing. Only neighbours do."
 PLACING_NEIGHBORS = 15
+ROUND_TURNS = 50  # In one task.
 
 
 def affinities_cost(size: Size) -> Cost:
@@ -35,7 +34,7 @@ def layout_cost(size: Size) -> Cost:
     return Cost(
         shared=18 * entries + size.n * (60 + 48 * size.d),
         disk=8 * size.d * size.n,
-        scratch=32 * size.d * size.n,
+        scratch=40 * size.d * size.n,
         estimate=not size.entries,
     )
 
@@ -79,8 +78,8 @@ class Scene:
 
 # (d, n) float32 arrays by name: the `points`, and whatever else an optimiser carries from one turn to the next.
 State: TypeAlias = dict[str, Array]
-# Changes the state in place for each of the turns, and yields after each.
-Optimiser: TypeAlias = Callable[[Scene, State, range], Iterator[Any]]
+# Changes the state in place for some turns.
+Optimiser: TypeAlias = Callable[[Scene, State, range], None]
 
 
 def lay_out_points(
@@ -89,14 +88,29 @@ def lay_out_points(
     """The points start from a rough Laplacian eigenmap, with this standard deviation along each axis."""
     require_rows(graph.checkpoint, d)
     weights = BlockedMatrix(affinities.step("rows"), "lists", graph.cells.starts)
-    start = partial(_start, spread=spread, d=d, seed=seed)
-    args = graph, weights, start, optimiser, n_turns, job.checkpoint.step("state"), job.size.threads
-    job.map("rows", weights.n_blocks, _take_block, job.once("points", _optimise, *args, keep=False))
+    last = job.once("start", _start, graph, weights, spread, d, seed, keep=False)
+    for turns in tiles(n_turns, ROUND_TURNS):
+        args = graph, weights, optimiser, last, range(n_turns)[turns], job.size.threads
+        earlier, last = last, job.once(f"move.{turns.start}", _move, *args, keep=False)
+        earlier.free()
+        job.monitor.progress("turns", turns.stop, n_turns)
+    job.map("rows", weights.n_blocks, _take_block, job.once("points", _centred, graph, last, keep=False))
     return {"n_components": d, "unit": 1.0, "has_units": False, "notes": [CAVEAT]}
 
 
-def _start(weights: Sparse, piece: Array, spread: float, d: int, seed: int) -> Array:
+def _fitted(graph: Graph) -> tuple[Array, Array]:
+    """The ids of the rows that were not set aside, and their pieces."""
+    piece = np.concatenate(graph.blocks.collect("piece", graph.cells.n_blocks))
+    return np.flatnonzero(piece >= 0), piece[piece >= 0]
+
+
+def _weights(graph: Graph, stored: BlockedMatrix) -> Sparse:
+    return cache.resident.get(stored.step, lambda: square(stored.take(ids := _fitted(graph)[0]), ids))
+
+
+def _start(graph: Graph, stored: BlockedMatrix, spread: float, d: int, seed: int) -> Outputs:
     """Pieces start apart, on a grid."""
+    weights, piece = _weights(graph, stored), _fitted(graph)[1]
     rng, side = np.random.default_rng(seed), int(np.ceil((piece.max() + 1) ** (1 / min(d, 2))))
     points = 1e-2 * rng.standard_normal((len(piece), d))
     for number, members in groups(piece):
@@ -104,33 +118,25 @@ def _start(weights: Sparse, piece: Array, spread: float, d: int, seed: int) -> A
         own = np.clip((own - own.mean(axis=0)) / (own.std(axis=0) + 1e-30), -4, 4)
         points[members] += own * np.sqrt(len(members) / np.count_nonzero(piece == 0) if number else 1)
         points[members, :2] += 6 * np.array([number % side, number // side])[:d]
-    return np.ascontiguousarray(((points - points.mean(axis=0)) * spread / points.std(axis=0).max()).T, np.float32)
+    points = (points - points.mean(axis=0)) * spread / points.std(axis=0).max()
+    return {"points": np.ascontiguousarray(points.T, np.float32)}
 
 
-def _optimise(
-    graph: Graph,
-    stored: BlockedMatrix,
-    start: Callable[[Sparse, Array], Array],
-    optimiser: Optimiser,
-    n_turns: int,
-    saves: Step,
-    n_threads: int,
-) -> Outputs:
-    piece, saver = np.concatenate(graph.blocks.collect("piece", stored.n_blocks)), Saver(saves)
-    ids = np.flatnonzero(piece >= 0)
-    weights = square(stored.take(ids), ids)
-    state, turns = saver.latest() or {"points": start(weights, piece[ids])}, range(saver.reached, n_turns)
+def _move(graph: Graph, stored: BlockedMatrix, optimiser: Optimiser, last: Step, turns: range, n_threads: int) -> State:
+    state = {name: last.read_once(0, name) for name in last.receipt(0)["arrays"]}
     with ThreadPoolExecutor(n_threads) as pool:
-        for turn, _ in zip(turns, optimiser(Scene(weights, pool, n_threads), state, turns), strict=True):
-            if saver.due:
-                saver.save(turn + 1, state)
+        optimiser(Scene(_weights(graph, stored), pool, n_threads), state, turns)
+    return state
 
-    coordinates = np.zeros((len(piece), len(state["points"])))
-    for _, members in groups(piece[ids]):
-        own = state["points"].T[members].astype(np.float64)
-        own -= own.mean(axis=0)
+
+def _centred(graph: Graph, last: Step) -> Outputs:
+    """Each piece about its own mean, along its principal axes."""
+    (ids, piece), points = _fitted(graph), last.read_once(0, "points").T
+    coordinates = np.zeros((graph.cells.n_rows, points.shape[1]))
+    for _, members in groups(piece):
+        own = points[members] - points[members].mean(axis=0, dtype=np.float64)
         coordinates[ids[members]] = own @ np.linalg.eigh(own.T @ own)[1][:, ::-1]
-    return {"coordinates": Segments(coordinates, stored.starts)}
+    return {"coordinates": Segments(coordinates, graph.cells.starts)}
 
 
 def _take_block(points: Step, block: int) -> Outputs:

@@ -51,7 +51,8 @@ class Mixed:
 def mix(job: Job, cells: Cells, examples: Examples, width: float, most: int, seed: int) -> Mixed:
     """Of examples of `width` values. Training that will see only `most` of them needs no more than that."""
     n = min(cells.n_rows, most + MOST_HELD_OUT)
-    n_blocks, held_out = math.ceil(n * width / (BLOCK_VALUES / 2)), min(HELD_OUT_SHARE * n, MOST_HELD_OUT)
+    n_blocks = math.ceil(n * width / (BLOCK_VALUES / 2))
+    held_out = min(HELD_OUT_SHARE * n, MOST_HELD_OUT, max(BLOCK_VALUES / width, 4 * FEWEST_HELD_OUT))
     chances = np.array([held_out * (held_out >= FEWEST_HELD_OUT), n]) / cells.n_rows
     mail = shuffle(job, "deal", cells.n_blocks, n_blocks + 1, partial(_deal, cells, examples, chances, n_blocks, seed))
     step = job.map("mixed", n_blocks + 1, _receive, mail, keep=False)

@@ -102,8 +102,7 @@ class Trained:
     def __call__(self, action: str, rows: Array) -> Array:
         """A method of the network, in float64, so that a row's answer does not depend on its batch."""
         design = Design(self.kind, self.step.read(0, "n_columns"), self.step.read(0, "n_components"))
-        size = 8 * self.step.shape(0, "weights")[0]
-        network = cache.blocks.get(self, lambda: design.build(self.step).double(), lambda _: size)
+        network = cache.resident.get(self, lambda: design.build(self.step).double())
         with one_thread(), torch.inference_mode():
             found = np.asarray(getattr(network, action)(torch.from_numpy(rows)))
         gc.collect(0)  # As in training.
@@ -142,7 +141,7 @@ def stored_network(design: Design, scaling: Step, best: Step) -> Outputs:
 
 
 def place(kind: type[Network], model: Model, newcomers: Newcomers) -> Array:
-    return Trained.of(kind, model).encode(getattr(newcomers.points, model["fit"]["space"]))
+    return Trained.of(kind, model).encode(newcomers.points.rows)
 
 
 def invert(kind: type[Network], model: Model, coordinates: Array) -> Array:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Rows, Sparse, as_run, entry_rows, from_counts, groups, offsets, stack
+from mfpipe.arrays import Array, Rows, Sparse, as_run, entry_rows, from_counts, groups, offsets, run_of, stack
 from mfpipe.execution import MIB, Cost, Facts, Job, Size, stage
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
 from mfpipe.io.table import Table
@@ -89,7 +89,7 @@ class Cells:
 
     def homes_of(self, ids: Array) -> Array:
         """The cells of some rows, by ascending id."""
-        owners = groups(np.searchsorted(self.starts, ids, side="right") - 1)
+        owners = groups(run_of(self.starts, ids))
         return np.concatenate([self.homes(block)[ids[at] - self.starts[block]] for block, at in owners])
 
     def queries(self, ids: Array) -> tuple[Points, Array]:
@@ -196,7 +196,7 @@ def _route(source: Input, prepared: Preparation, cells: Cells, n: int, seed: int
     points, homes = cells.locate(columns["rows"])
     if points.sketch is not points.rows:
         columns["sketch"] = points.sketch
-    return np.searchsorted(cells.first_cells, homes, side="right") - 1, columns | {"home": homes}
+    return run_of(cells.first_cells, homes), columns | {"home": homes}
 
 
 def _merge_copies(columns: Columns) -> Columns:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, as_run, groups, offsets, tiles
+from mfpipe.arrays import Array, as_run, groups, offsets, run_of, tiles
 from mfpipe.execution import MIB, Size
 from mfpipe.kernels.distances import squared_distances, squared_norms
 from mfpipe.kernels.nearest import NearestLists, Points
@@ -58,7 +58,7 @@ class Search:
         to_home = np.concatenate(
             [np.sqrt(squared_norms(queries.sketch[tile] - centroids[homes[tile]])) for tile in tiles(len(homes), 4096)]
         )
-        home_blocks = np.searchsorted(first_cells, homes, side="right") - 1
+        home_blocks = run_of(first_cells, homes)
         for block, which in groups(home_blocks):
             rows_of = self._cell_reader(block)
             for cell, at in groups(homes[which] - first_cells[block]):

@@ -4,7 +4,7 @@ import gc
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -29,6 +29,7 @@ from mfpipe.stages.networks import (
     unpacked,
 )
 from mfpipe.stages.partition import Cells
+from mfpipe.stages.principal import principal_cost
 from mfpipe.store import Outputs, Step
 
 ROUND_STEPS = 200
@@ -37,9 +38,9 @@ PATIENCE = 3  # Rounds without one, after which the learning rate is cut.
 CUT, MOST_CUTS = 0.3, 2  # After that many cuts, training stops instead.
 
 
-def training_cost(size: Size) -> Cost:
+def training_cost(kind: type[Network], size: Size) -> Cost:
     width = size.options["pca"] or size.n_columns
-    weights, examples = 8 * HIDDEN[0] * (width + 512), min(size.n, 512 * size.options["max_steps"])
+    weights, examples = 8 * HIDDEN[0] * (width + 512), min(size.n, kind.batch_rows * size.options["max_steps"])
     return Cost(
         task=max(3 * size.block * size.row_bytes, 12 * BLOCK_VALUES) + 12_000 * width + 32 * MIB,
         shared=10 * weights,
@@ -49,6 +50,13 @@ def training_cost(size: Size) -> Cost:
     )
 
 
+def cost_on_axes(kind: type[Network], n_axes: int, example_rows: int, size: Size) -> Cost:
+    """Of finding principal axes, and of training on examples that are each some rows along them."""
+    axes = principal_cost(size.block * size.row_bytes, size.options["pca"] or size.n_columns, n_axes)
+    training = training_cost(kind, replace(size, row_bytes=max(size.row_bytes, 4 * example_rows * n_axes)))
+    return replace(training, task=max(training.task, axes.task), shared=max(training.shared, axes.shared))
+
+
 @dataclass(frozen=True)
 class Training:
     kind: type[Network]
@@ -56,7 +64,7 @@ class Training:
     max_steps: int
     device: str
     seed: int
-    space: str = "rows"  # Or "sketch".
+    standardises: bool = True  # Otherwise the examples come standardised.
 
 
 def fit_network(
@@ -64,20 +72,20 @@ def fit_network(
     graph: Graph,
     training: Training,
     examples: Examples | None = None,
-    scale: Callable[[Mixed], Outputs] | None = None,
+    scale: Callable[[], Outputs] | None = None,
 ) -> Facts:
     """By default the examples are the rows themselves, less their mean and at a root mean square of 1."""
     require_rows(graph.checkpoint, training.n_components)
     cells, examples = graph.cells, examples or partial(_own_rows, graph.cells)
     width = job.once("width", _width, cells, examples, keep=False).read(0, "values")
     mixed = mix(job, cells, examples, width, training.max_steps * training.kind.batch_rows, training.seed)
-    scaling = job.once("scaling", scale or _isotropic, mixed, keep=False)
+    scaling = job.once("scaling", scale or partial(_isotropic, mixed), keep=False)
     design = Design(training.kind, scaling.read(0, "n_columns"), training.n_components, training.seed)
     best, summary = _train(job, training, design, mixed, scaling)
     trained = Trained(training.kind, job.once("network", stored_network, design, scaling, best))
-    job.map("rows", cells.n_blocks, _encode_block, cells, trained, training.space)
-    facts = {"n_components": training.n_components, "unit": 1.0, "has_units": False, "space": training.space}
-    return facts | {"summary": summary}
+    job.map("rows", cells.n_blocks, _encode_block, cells, trained)
+    facts = {"n_components": training.n_components, "unit": 1.0, "has_units": False, "summary": summary}
+    return facts | {"size": {"model_bytes": 12 * trained.step.shape(0, "weights")[0]}}
 
 
 def _own_rows(cells: Cells, rows: Array, rng: np.random.Generator, block: int) -> Rows:
@@ -93,7 +101,7 @@ def _width(cells: Cells, examples: Examples) -> Outputs:
 def _isotropic(mixed: Mixed) -> Outputs:
     """From the largest block, which is a random sample. One scale for all columns keeps the rows' geometry."""
     rows = mixed.step.read(int(np.argmax(mixed.sizes)), "rows")
-    moments = Moments.of(rows if rows.ndim == 2 else rows[:, 0], diagonal=True)
+    moments = Moments.of(rows, diagonal=True)
     scale = math.sqrt(moments.scatter.mean() / moments.count) or 1.0
     return {"centre": moments.mean, "scale": np.array([scale]), "n_columns": len(moments.mean)}
 
@@ -111,6 +119,7 @@ def _train(job: Job, training: Training, design: Design, mixed: Mixed, scaling: 
         best = min(rounds, key=lambda step: step.read(0, "loss"))
         for step in rounds[:-1]:
             step.free(name="moments" if step is best else None)
+        rounds = list(dict.fromkeys([best, rounds[-1]]))
         mark, stalled = (loss, 0) if loss < mark - PROGRESS else (mark, stalled + 1)
         if stalled == PATIENCE:
             stalled, cuts = 0, cuts + 1
@@ -149,7 +158,8 @@ def _round(
         return torch.randn(shape, generator=generator).to(device)
 
     def loss_on(rows: Rows) -> torch.Tensor:
-        return network.loss(torch.from_numpy(standardised(scaling, dense(rows)).astype(np.float32)).to(device), noise)
+        inputs = standardised(scaling, dense(rows)) if training.standardises else rows
+        return network.loss(torch.from_numpy(inputs.astype(np.float32)).to(device), noise)
 
     with one_thread():
         generator.manual_seed(training.seed << 32 | steps.stop)
@@ -174,5 +184,5 @@ def _round(
     }
 
 
-def _encode_block(cells: Cells, trained: Trained, space: str, block: int) -> Outputs:
-    return {"coordinates": trained.encode(getattr(cells.points(block), space))}
+def _encode_block(cells: Cells, trained: Trained, block: int) -> Outputs:
+    return {"coordinates": trained.encode(cells.blocks.read_once(block, "rows"))}

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Rows, buffers, from_counts, groups, stack
+from mfpipe.arrays import Array, Rows, buffers, from_counts, groups, run_of, stack
 from mfpipe.store import cache
 from mfpipe.store.encoding import Chunk, Segments, Stored, check_array, read_array, write_array, write_chunk
 from mfpipe.store.files import DamageError, Files
@@ -66,7 +66,7 @@ class Step:
 
     def gather(self, name: str, starts: Array, ids: Array) -> Any:
         """The rows `ids` of an output whose block b holds the rows from `starts[b]`. Reads only the blocks needed."""
-        owners = list(groups(np.searchsorted(starts, ids, side="right") - 1)) or [(0, ids)]
+        owners = list(groups(run_of(starts, ids))) or [(0, ids)]
         taken = stack([self.read(block, name)[ids[at] - starts[block]] for block, at in owners])
         order = np.concatenate([at for _, at in owners])
         if (order[1:] > order[:-1]).all():

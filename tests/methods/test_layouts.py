@@ -9,8 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 import mfpipe
 from mfpipe.datasets import swiss_roll
 from mfpipe.methods.umap import _likeness
-from mfpipe.solvers import saving
-from tests.helpers import embed
+from tests.helpers import embed, interrupted
 
 DIGITS, LABELS = load_digits(return_X_y=True)
 both = pytest.mark.parametrize("method", ["umap", "tsne"])
@@ -48,22 +47,14 @@ def test_one_seed_gives_one_result_on_any_number_of_threads_and_another_seed_ano
 
 
 @both
-def test_an_optimisation_that_is_cut_off_goes_on_from_its_state(method, monkeypatch):
-    expected, turns, save = embed(DIGITS[:400], method=method), [], saving.Saver.save
+def test_an_optimisation_that_is_cut_off_goes_on_from_its_state(method):
+    found, attempts = interrupted(DIGITS[:400], 3, "move", method=method)
+    assert attempts == {"umap": 4, "tsne": 6}[method]
+    np.testing.assert_array_equal(found, embed(DIGITS[:400], method=method))
 
-    def fail_once(self, turn, outputs):
-        turns.append(turn)
-        save(self, turn, outputs)
-        if turn == 300:
-            monkeypatch.setattr(saving, "WORK_PER_SAVE", 20)
-            raise KeyboardInterrupt
 
-    monkeypatch.setattr(saving, "WORK_PER_SAVE", 0)
-    monkeypatch.setattr(saving.Saver, "save", fail_once)
-    with pytest.raises(KeyboardInterrupt):
-        embed(DIGITS[:400], method=method, store="store")
-    np.testing.assert_array_equal(embed(DIGITS[:400], method=method, store="store"), expected)
-    assert turns[300] == 301
+def test_tsne_takes_its_perplexity_from_the_rows_within_a_radius():
+    assert 15 < mfpipe.embed(swiss_roll(1000)[0], method="tsne", radius=6.0).summary["perplexity"] < 30
 
 
 @both

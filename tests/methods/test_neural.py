@@ -44,12 +44,12 @@ def test_contrastive_coordinates_tell_new_digits_apart():
     )
 
 
-def test_contrastive_sees_many_wide_sparse_rows_through_their_sketch():
-    rng, kinds = np.random.default_rng(0), np.arange(10_500) % 3
-    rows = sp.csr_array(rng.poisson(rng.dirichlet(np.full(300, 0.2), 3)[kinds] * 40).astype(np.float32))
-    result = mfpipe.embed(rows[:10_400], method="contrastive", max_steps=50)
-    classifier = KNeighborsClassifier().fit(result.embedding[:], kinds[:10_400])
-    assert classifier.score(result.transform(rows[10_400:]), kinds[10_400:]) > 0.98
+def test_contrastive_sees_wide_sparse_rows_through_their_principal_axes():
+    rng, kinds = np.random.default_rng(0), np.arange(1500) % 3
+    rows = sp.csr_array(rng.poisson(rng.dirichlet(np.full(3000, 0.02), 3)[kinds] * 40).astype(np.float32))
+    result = mfpipe.embed(rows[:1400], method="contrastive", max_steps=50)
+    classifier = KNeighborsClassifier().fit(result.embedding[:], kinds[:1400])
+    assert classifier.score(result.transform(rows[1400:]), kinds[1400:]) > 0.98
 
 
 def test_the_flow_beats_a_gaussian_and_its_samples_lie_near_the_sheet(roll):
