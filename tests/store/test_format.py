@@ -1,0 +1,25 @@
+"""A store that an earlier version wrote must open, whole. Never make the fixture again: add one for a new format.
+
+format-1.zip holds these methods' results for `swiss_roll(160)`, and what they gave for 20 rows of its part 1.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mfpipe
+from mfpipe.datasets import swiss_roll
+from mfpipe.pipeline import care
+from mfpipe.store import Store
+
+
+@pytest.mark.parametrize("method", ["isomap", "lle", "ltsa", "diffusion", "pca", "umap", "normalizing-flow"])
+def test_a_store_of_format_1_gives_what_it_gave(method):
+    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"))
+    result, expected = mfpipe.open("store.zarr", method), np.load("expected.npz")[method]
+    assert care.verify(Store.at("store.zarr"))["ok"]
+    np.testing.assert_array_equal(result.embedding[:], expected[:160])
+    np.testing.assert_allclose(result.transform(swiss_roll(20, part=1)[0]), expected[160:], atol=1e-4 * expected.std())
+    assert 0.5 < result.evaluate()["trustworthiness"] <= 1
