@@ -6,7 +6,9 @@ BIN := .venv/bin
 demo: .venv/base
 	$(BIN)/mfpipe demo
 
+# Many tests start a new process, which should not have to compile the source again.
 test: .venv/test
+	$(BIN)/python -m compileall -q mfpipe
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/test

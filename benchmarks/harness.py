@@ -19,6 +19,7 @@ from scipy.spatial import KDTree
 from benchmarks.workloads import Workload
 from mfpipe.datasets import r_squared
 
+MOST_BYTES = 0.6 * psutil.virtual_memory().total  # A process that passes this is stopped, to spare the machine.
 WARM_UP_ROWS = {"recipe": 12_000, "umap_learn": 50_000, "opentsne": 10_000}  # These take other paths on few rows.
 
 
@@ -48,6 +49,10 @@ def measure(command, env=None, may_fail=False):
                 if (samples := samples + 1) % 10 == 0:
                     family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
+                if process.memory_info().rss > MOST_BYTES:
+                    print("It ran out of memory.", file=err, flush=True)
+                    for member in family:
+                        member.kill()
             time.sleep(0.02)
         seconds = time.perf_counter() - started
         out.seek(0), err.seek(0)

@@ -50,10 +50,14 @@ def test_single_cells():
     assert re.search(r"neighbors +reused", follow(*blocks("single-cell", "sh"))[1].stderr)
     program = blocks("single-cell", "python")[0] + "assert sc.Neighbors(cells).connectivities.nnz > 15 * 1500"
     subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | {"MPLBACKEND": "agg"})
+
+    def accuracy(coordinates):
+        return KNeighborsClassifier().fit(coordinates, kinds).score(coordinates, kinds)
+
     for name in ("umap", "diffusion"):
         found = anndata.read_h5ad(f"{name}.h5ad")
         assert list(found.obs_names) == list(obs.index)
-        assert KNeighborsClassifier().fit(found.obsm[f"X_{name}"], kinds).score(found.obsm[f"X_{name}"], kinds) > 0.9
+        assert accuracy(found.obsm[f"X_{name}"]) > accuracy(mixtures) - 0.03  # The kinds overlap in the truth too.
         assert Path(f"{name}.png").stat().st_size > 10_000
 
 
