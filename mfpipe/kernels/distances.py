@@ -7,13 +7,13 @@ from mfpipe.kernels.jit import compiled, vectorised
 
 
 def pair_distances(a: Rows, b: Rows, i: Array, j: Array, manhattan: bool = False) -> Array:
-    """The distance from `a[i[p]]` to `b[j[p]]` for each p. Sparse rows must have sorted columns."""
+    """The distance from `a[i[p]]` to `b[j[p]]` for each p."""
     out = np.empty(len(i))
     i, j = np.ascontiguousarray(i, np.int64).view(np.uint64), np.ascontiguousarray(j, np.int64).view(np.uint64)
     if isinstance(a, np.ndarray):
         _dense_pairs(a, b, i, j, manhattan, out)
     else:
-        _sparse_pairs(buffers(a), buffers(b), i, j, manhattan, out)
+        _sparse_pairs(buffers(a), buffers(b), i, j, manhattan, np.zeros(a.shape[1]), out)
     return out
 
 
@@ -57,19 +57,22 @@ def _dense_pairs(a: Array, b: Array, i: Array, j: Array, manhattan: bool, out: A
 
 
 @compiled
-def _sparse_pairs(a: tuple[Array, ...], b: tuple[Array, ...], i: Array, j: Array, manhattan: bool, out: Array) -> None:
+def _sparse_pairs(
+    a: tuple[Array, ...], b: tuple[Array, ...], i: Array, j: Array, manhattan: bool, zeros: Array, out: Array
+) -> None:
+    """One row is spread over the `zeros`. Merging two lists of columns would make each step wait for the last."""
     (a_values, a_columns, a_starts), (b_values, b_columns, b_starts) = a, b
     for pair in range(len(out)):
-        x, x_stop = np.uint64(a_starts[i[pair]]), np.uint64(a_starts[i[pair] + np.uint64(1)])
-        y, y_stop = np.uint64(b_starts[j[pair]]), np.uint64(b_starts[j[pair] + np.uint64(1)])
-        total = 0.0
-        while x < x_stop and y < y_stop:  # Without branches: which row moves on cannot be predicted.
-            in_a, in_b = a_columns[x] <= b_columns[y], b_columns[y] <= a_columns[x]
-            gap = np.float64(a_values[x]) * in_a - np.float64(b_values[y]) * in_b
+        in_a = range(np.uint64(a_starts[i[pair]]), np.uint64(a_starts[i[pair] + np.uint64(1)]))
+        in_b, total = range(np.uint64(b_starts[j[pair]]), np.uint64(b_starts[j[pair] + np.uint64(1)])), 0.0
+        for entry in in_a:
+            zeros[np.uint64(a_columns[entry])] = a_values[entry]
+        for entry in in_b:
+            column = np.uint64(b_columns[entry])
+            gap, zeros[column] = zeros[column] - b_values[entry], 0
             total += abs(gap) if manhattan else gap * gap
-            x, y = x + np.uint64(in_a), y + np.uint64(in_b)
-        for rest in a_values[x:x_stop]:
-            total += abs(rest) if manhattan else np.float64(rest) ** 2
-        for rest in b_values[y:y_stop]:
-            total += abs(rest) if manhattan else np.float64(rest) ** 2
+        for entry in in_a:
+            column = np.uint64(a_columns[entry])
+            gap, zeros[column] = zeros[column], 0
+            total += abs(gap) if manhattan else gap * gap
         out[pair] = total if manhattan else np.sqrt(total)

@@ -4,7 +4,7 @@ import numpy as np
 
 from mfpipe.arrays import Array, Rows, buffers
 from mfpipe.kernels.jit import prefetch, vectorised
-from mfpipe.kernels.tile import MULTIPLIES_BYTES, ROWS, STRIP, lowest_bit, signs
+from mfpipe.kernels.tile import LARGEST_SIGNED, MULTIPLIES_BYTES, ROWS, STRIP, lowest_bit, signs
 
 FARTHEST = 1e18  # Stands for infinity, and has a square in float32.
 BATCH = 8 * ROWS
@@ -125,7 +125,7 @@ def _lift(
 
 @vectorised
 def _round_to_bytes(rows: Array, side: int, n_packed: int, lifted: Array) -> None:
-    """Each row becomes multiples of a scale, from -127 to 127, plus 128 in a BASE row. After the bytes come the scale,
+    """Each row becomes multiples of a scale, as bytes, plus 128 in a BASE row. After the bytes come the scale,
     which replaces the squared length; a term that undoes the 128; and two that bound what rounding took away."""
     bits, out, flip = rows.view(np.int32), lifted.view(np.uint8), np.int32(128 * (side == QUERY))
     peaks = np.empty(len(rows), np.int32)
@@ -135,7 +135,7 @@ def _round_to_bytes(rows: Array, side: int, n_packed: int, lifted: Array) -> Non
             peak = max(peak, np.int32(bits[at, column] & 0x7FFFFFFF))  # Only as integers does a maximum vectorise.
         peaks[at] = peak
     for at, largest in enumerate(peaks.view(np.float32)):
-        scale = np.float32(largest / 127 + 1e-30)
+        scale = np.float32(largest / (127 if side == BASE else LARGEST_SIGNED) + 1e-30)
         inverse, squares, total = np.float32(1) / scale, np.float32(0), np.float32(0)
         for column in range(rows.shape[1]):
             whole = np.rint(rows[at, column] * inverse)

@@ -16,8 +16,10 @@ _CHOSEN = vars(numba.config)["CPU_FEATURES"]  # Set by users who want a portable
 _FEATURES = (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
 
 ROWS = 6
-STRIP = 32 if "+avx512f" in _FEATURES else 16  # As many sums as the registers hold.
-MULTIPLIES_BYTES = "+avx512vnni" in _FEATURES or ("+avxvnni" in _FEATURES and STRIP == 16)  # Four to a float's time.
+STRIP = 32 if "+avx512bw" in _FEATURES else 16  # As many sums as the registers hold.
+MULTIPLIES_BYTES = "+avx2" in _FEATURES  # Two to a float's time, or four with VNNI.
+_VNNI = "+avx512vnni" in _FEATURES or ("+avxvnni" in _FEATURES and STRIP == 16)
+LARGEST_SIGNED = 127 if _VNNI else 64  # Without VNNI, the sum of two products must fit in 16 bits.
 
 _WORD = ir.IntType(32)
 _FLOATS, _WORDS = (ir.VectorType(kind, STRIP // 2) for kind in (ir.FloatType(), _WORD))
@@ -52,11 +54,7 @@ def _signs(typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, 
                 builder.store(combine(builder.load(total), lanes[at % 2], spread), total)
 
         def add_bytes(*operands: Any) -> Any:
-            kind, name = ir.FunctionType(_WORDS, [_WORDS] * 3), f"llvm.x86.avx512.vpdpbusd.{16 * STRIP}"
-            function = cgutils.get_or_insert_function(builder.module, kind, name)
-            return builder.bitcast(
-                builder.call(function, [builder.bitcast(each, _WORDS) for each in operands]), _FLOATS
-            )
+            return builder.bitcast(_add_bytes(builder, *(builder.bitcast(each, _WORDS) for each in operands)), _FLOATS)
 
         def scale(total: Any, lanes: Any, spread: Any) -> Any:
             return builder.fmul(builder.fmul(builder.sitofp(builder.bitcast(total, _WORDS), _FLOATS), lanes), spread)
@@ -85,6 +83,21 @@ def _signs(typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, 
         return builder.icmp_unsigned("!=", any_set, _WORD(0))
 
     return numba.boolean(left, numba.int64, strips, numba.int64, numba.int64, masks), generate
+
+
+def _add_bytes(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """Add to each word of `sums` the four products of its bytes in the others."""
+
+    def call(name: str, kind: Any, *operands: Any) -> Any:
+        signature = ir.FunctionType(kind, [each.type for each in operands])
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}"), operands)
+
+    if _VNNI:
+        return call(f"avx512.vpdpbusd.{16 * STRIP}", _WORDS, sums, unsigned, signed)
+    octets, shorts = ir.VectorType(ir.IntType(8), 2 * STRIP), ir.VectorType(ir.IntType(16), STRIP)
+    names = ("avx2.pmadd.ub.sw", "avx2.pmadd.wd") if STRIP == 16 else ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
+    pairs = call(names[0], shorts, builder.bitcast(unsigned, octets), builder.bitcast(signed, octets))
+    return builder.add(sums, call(names[1], _WORDS, pairs, shorts([1] * STRIP)))
 
 
 def _lowest_bit(typing_context: Any, mask: Any) -> Any:
