@@ -85,7 +85,7 @@ class Bench:
         command = [sys.executable, Path(__file__).with_name("peers.py"), name, workload.path, self.output, *settings]
         return self._scored(measure(command, os.environ | {"METRIC": workload.metric}, may_fail=True), workload)
 
-    def versus(self, peers, workload, *options, axes=slice(None)):
+    def versus(self, peers, workload, *options, axes=slice(None), settings=()):
         """Print a row for each peer. All first run on a small input, so that none pays for compiling."""
         self.axes, peers = axes, [peers] if isinstance(peers, str) else peers
         warm_up = Workload("warm-up", self.scratch / f"warm-up{workload.path.suffix}", metric=workload.metric)
@@ -96,9 +96,9 @@ class Bench:
         self.ours(warm_up, *options), self.peer(peers[0], warm_up)
         ours = self.ours(workload, *options)
         for peer in peers:
-            theirs = self.peer(peer, workload)
+            theirs = self.peer(peer, workload, *settings)
             ratio = f"{theirs.seconds / ours.seconds:.1f}x"
-            report(f"{' '.join(options)}, {workload.name}", ours, f"{peer}: {theirs}", ratio)
+            report(" ".join([workload.name, *options]), ours, f"{peer}: {theirs}", ratio)
         return theirs.seconds / ours.seconds
 
     def _scored(self, measured, workload):

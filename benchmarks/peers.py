@@ -18,18 +18,17 @@ def _paths_from(sources):
     return dijkstra(_graph, indices=sources).astype(np.float32)
 
 
-def _neighbors(rows, **options):
+def _neighbors(rows, width):
+    """Building longer lists than are kept is how pynndescent reaches a higher recall."""
     from pynndescent import NNDescent
 
-    ids, lengths = NNDescent(rows, METRIC, n_jobs=-1, **{"n_neighbors": K + 1} | options).neighbor_graph
-    return ids[:, 1 : K + 1], np.sqrt(2 * lengths[:, 1 : K + 1].clip(0)) if METRIC == "cosine" else lengths[
-        :, 1 : K + 1
-    ]
+    index = NNDescent(rows, METRIC, n_neighbors=int(width), n_jobs=-1)
+    ids, lengths = (each[:, 1 : K + 1] for each in index.neighbor_graph)
+    return ids, np.sqrt(2 * lengths.clip(0)) if METRIC == "cosine" else lengths
 
 
 def pynndescent(rows, width):
-    """Building longer lists than are kept is how it reaches a higher recall."""
-    return _neighbors(rows, n_neighbors=int(width))[0]
+    return _neighbors(rows, width)[0]
 
 
 def pynndescent_out_of_core(rows, width, budget_rows):
@@ -39,12 +38,12 @@ def pynndescent_out_of_core(rows, width, budget_rows):
     return found[0][:, 1:]
 
 
-def recipe(rows):
+def recipe(rows, width=K + 1):
     """pynndescent, SciPy's Dijkstra on all cores, and landmark MDS, all in memory."""
     global _graph
     import scipy.sparse as sp
 
-    n, (ids, lengths) = rows.shape[0], _neighbors(rows)
+    n, (ids, lengths) = rows.shape[0], _neighbors(rows, width)
     graph = sp.csr_array((lengths.ravel().astype(float), ids.ravel(), np.arange(n + 1) * K), (n, n))
     _graph = graph.maximum(graph.T).tocsr()
     landmarks = np.random.default_rng(0).choice(n, LANDMARKS, replace=False)

@@ -46,7 +46,8 @@ def wide(bench):
     others = [untuned(bench.scratch, name) for name in UNTUNED]
     ratios = {"Isomap, against the recipe": {}, "pynndescent": {}, "pynndescent_out_of_core": {}}
     for workload in (roll(bench.scratch, 10**6, 64), fashion(bench.scratch, 70_000), *others):
-        ratios["Isomap, against the recipe"][workload.name] = bench.versus("recipe", workload)
+        width = WIDTHS.get(workload.name, 13)
+        ratios["Isomap, against the recipe"][workload.name] = bench.versus("recipe", workload, settings=[width])
     for workload in (each for each in others if each.name in WIDTHS):
         for peer, ratio in _graphs(bench, workload):
             ratios[peer][workload.name] = ratio

@@ -1,11 +1,39 @@
 """Shortest paths, and the undirected graph that they run on."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from mfpipe.arrays import Array, Sparse, from_counts
+from mfpipe.arrays import Array, Sparse, from_counts, tiles
 from mfpipe.kernels.jit import compiled, prefetch
+from mfpipe.kernels.sweeps import LANES, sweep
 
+FEW_HOPS = 14
 ONE = np.uint64(1)  # Unsigned indices spare Numba its test for negative ones.
+
+
+def from_each(graph: Sparse, sources: list[Array]) -> Iterator[Array]:
+    """The distances from each set of sources in an undirected graph. The first shows how best to find the others."""
+
+    def alone(seeds: Array) -> Array:
+        distances = np.full(graph.shape[0], np.inf, np.float32)
+        distances[seeds] = 0
+        relax(graph, distances, seeds)
+        return distances
+
+    yield (first := alone(sources[0]))
+    sweeping = _median(first) < FEW_HOPS * _median(graph.data)
+    for group in (sources[1:][tile] for tile in tiles(len(sources) - 1, LANES)):
+        together = sweep(graph, group) if sweeping and len(group) >= LANES // 2 else None
+        sweeping = together is not None
+        yield from map(alone, group) if together is None else together.T[: len(group)]
+        del together
+
+
+def _median(values: Array) -> float:
+    """Roughly, of the finite ones."""
+    sample = values[:: len(values) // 1024 + 1]
+    return float(np.median(np.append(sample[np.isfinite(sample)], 0)))
 
 
 def relax(graph: Sparse, distances: Array, seeds: Array) -> None:

@@ -8,7 +8,7 @@ from mfpipe.kernels.tile import LARGEST_SIGNED, MULTIPLIES_BYTES, ROWS, STRIP, l
 
 FARTHEST = 1e18  # Stands for infinity, and has a square in float32.
 BATCH = 8 * ROWS
-SPARSE_STRIP = 128
+SPARSE_STRIP = 4 * STRIP
 BYTE_WIDTHS = (40, 2**15)  # Fewer columns are not worth rounding, and the sum over more might overflow.
 QUERY, BASE = 0, 1
 

@@ -17,7 +17,8 @@ import numpy as np
 from mfpipe.arrays import Array, from_counts, run_of
 from mfpipe.execution import MIB, Cost, Job, Size
 from mfpipe.execution.machine import trim
-from mfpipe.kernels.paths import relax
+from mfpipe.kernels.paths import from_each, relax
+from mfpipe.kernels.sweeps import LANES
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.store import Checkpoint, Outputs, Segments, Step, cache
 
@@ -105,13 +106,13 @@ def part_rows(size: Size, edges: float, n_lanes: int) -> int | None:
 
 
 def _whole_bytes(size: Size, edges: float, n_lanes: int) -> tuple[float, float]:
-    index = 4 if edges < 2**31 else 8
-    task = 4 * (size.n + n_lanes) * (_whole_width(size.n, n_lanes) + 2) + 48 * size.block
+    index, width = 4 if edges < 2**31 else 8, _whole_width(size.n, n_lanes)
+    task = 4 * (size.n + n_lanes) * (width + 2 + LANES * (width > LANES // 2)) + 48 * size.block
     return (4 + index) * edges + index * size.n, task
 
 
 def _whole_width(n_rows: int, n_lanes: int) -> int:
-    return max(1, min(2**23 // n_rows, max(n_lanes // 8, 2**18 // n_rows), n_lanes))
+    return max(1, min(2**24 // n_rows, max(n_lanes // 8, 2**18 // n_rows), n_lanes))
 
 
 def _part_bytes(size: Size, edges: float, rows: float) -> float:
@@ -138,14 +139,7 @@ def shortest_paths(job: Job, name: str, graph: BlockedMatrix, sources: Sources, 
 
 def _on_whole_graph(graph: BlockedMatrix, sources: Sources, paths: Paths, number: int) -> Outputs:
     edges, lanes = cache.resident.get(graph.step, graph.whole), paths.task(number)[1]
-
-    def distances_from(seeds: Array) -> Array:
-        distances = np.full(graph.n_rows, np.inf, np.float32)
-        distances[seeds] = 0
-        relax(edges, distances, seeds)
-        return distances
-
-    found = (distances_from(sources.of_lane(lane)) for lane in range(lanes.start, lanes.stop))
+    found = from_each(edges, [sources.of_lane(lane) for lane in range(lanes.start, lanes.stop)])
     return _by_block(found, lanes.stop - lanes.start, graph.starts, sources.ids)
 
 
