@@ -41,13 +41,12 @@ def _sweep(starts: Array, targets: Array, lengths: Array, distances: Array, wait
             if waiting[node]:
                 waiting[node], visits = False, visits + 1
                 first, last = np.uint64(starts[node]), np.uint64(starts[node + np.uint64(1)])
-                if _lower(distances, targets, lengths, node, first, last):
+                if lower(distances, targets, lengths, node, first, last):
                     for edge in range(first, last):
                         waiting[targets[edge]] = True
         allowed, upwards = allowed - visits - n // 16, not upwards
 
 
-@intrinsic
 def _lower(typing_context: Any, distances: Any, targets: Any, lengths: Any, node: Any, first: Any, last: Any) -> Any:
     """Lower a node's distances, in every lane, by its edges from `first` to `last`. Returns whether any fell."""
 
@@ -71,3 +70,6 @@ def _lower(typing_context: Any, distances: Any, targets: Any, lengths: Any, node
         return builder.icmp_unsigned("!=", builder.bitcast(fell, mask), mask(0))
 
     return numba.boolean(distances, targets, lengths, numba.uint64, numba.uint64, numba.uint64), generate
+
+
+lower: Any = intrinsic(_lower)
