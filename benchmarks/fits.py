@@ -5,10 +5,7 @@ from benchmarks.workloads import fashion, roll
 
 
 def isomap(bench):
-    for peer in ("tapkee_isomap", "tapkee_isomap_covertree"):
-        bench.versus(peer, roll(bench.scratch, 20_000), "--method", "isomap")
-    bench.versus("recipe", fashion(bench.scratch, 70_000), "--method", "isomap")
-    bench.versus("recipe", roll(bench.scratch, 10**6, 64), "--method", "isomap")
+    bench.versus(["tapkee_isomap", "tapkee_isomap_covertree"], roll(bench.scratch, 20_000), "--method", "isomap")
 
 
 def lle(bench):
