@@ -57,7 +57,7 @@ def wide(bench):
 def _draw(ratios):
     titles = {
         "pynndescent": "graph, against pynndescent",
-        "pynndescent_out_of_core": "graph, against its out-of-core builder",
+        "pynndescent_out_of_core": "graph, against it out of core",
     }
     figure = Figure(figsize=(10, 2.6), layout="constrained")
     for axes, (name, found) in zip(figure.subplots(1, 3, sharex=True), ratios.items(), strict=True):
@@ -67,7 +67,7 @@ def _draw(ratios):
             0.6,
             color=["#1f4e79" if each >= 2 else "#9aa5b1" for each in found.values()],
         )
-        axes.bar_label(bars, fmt="%.1fx", padding=3, fontsize=9)
+        axes.bar_label(bars, fmt="%.1fx", padding=3, fontsize=9, bbox={"color": "white", "pad": 0.5})
         axes.axvline(2, color="#d9731a", linewidth=1, zorder=0)
         axes.set(
             xlabel="times as fast (the line is 2x)", ylim=(max(map(len, ratios.values())) - 0.5, -0.5), xmargin=0.15
