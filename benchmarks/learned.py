@@ -22,7 +22,7 @@ def _steps(measured):
     return f"{json.loads(measured.stdout)['steps']:,} steps"
 
 
-def neural(bench):
+def autoencoders(bench):
     """The last 10,000 images are held out."""
     held_out, errors = fashion_mnist()[0][60_000:].astype(np.float32), {}
     for method in ("pca", "autoencoder", "vae"):
@@ -36,6 +36,9 @@ def neural(bench):
                 _steps(measured),
                 f"squared error {1 - errors[method] / errors['pca']:.0%} below PCA's",
             )
+
+
+def contrastive(bench):
     measured = bench.ours(fashion(bench.scratch, 70_000), "--method", "contrastive")
     report("contrastive", measured, _steps(measured))
 
@@ -62,4 +65,4 @@ def learned_budget(bench):
     report(f"autoencoder, {workload.path.stat().st_size / 2**30:.1f} GiB in 1 GiB", measured, _steps(measured))
 
 
-BENCHMARKS = [layouts, neural, density, learned_budget]
+BENCHMARKS = [layouts, autoencoders, contrastive, density, learned_budget]
