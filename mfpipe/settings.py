@@ -80,6 +80,12 @@ class Options(BaseModel):
         except ValidationError as error:
             raise InputError(cls._explain(error)) from None
 
+    @property
+    def changed(self) -> dict[str, Any]:
+        """The options that are not at their defaults, as JSON. `exclude_defaults` misses a field with a serializer."""
+        names = {name for name, field in type(self).model_fields.items() if getattr(self, name) != field.default}
+        return self.model_dump(mode="json", include=names)
+
     @classmethod
     def _explain(cls, error: ValidationError) -> str:
         first, *others = error.errors()

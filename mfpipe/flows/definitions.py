@@ -53,12 +53,12 @@ def _plain(parameters: dict[str, Any]) -> dict[str, Any]:
     plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in parameters.items()}
     if settings := plain.get("settings"):
         checked = settings if isinstance(settings, Settings) else Updating.parse(dict(settings), filled_in=True)
-        plain["settings"] = checked.model_dump(mode="json", exclude_defaults=True)
+        plain["settings"] = checked.changed
     return plain
 
 
 def _given(model: type[Model], settings: Settings | None) -> Model:
-    return model.parse(settings.model_dump(exclude_defaults=True) if settings else {})
+    return model.parse(settings.changed if settings else {})
 
 
 def _judged(fitted: Fitted, summary: dict[str, Any], settings: Settings, monitor: PrefectMonitor) -> dict[str, Any]:

@@ -51,6 +51,19 @@ def test_a_flow_attaches_its_picture_and_scores(prefect_server, roll_file):
     assert {row["figure"]: row["value"] for row in json.loads(by_key["mfpipe-summary"])}["trustworthiness"] > 0.99
 
 
+def test_a_flow_takes_no_option_that_it_was_not_given(prefect_server, roll):
+    np.save("few.npy", roll[0][:400])
+    done = python(
+        "import mfpipe\n"
+        "mfpipe.flows.embed('few.npy', output='pca.npy', settings={'method': 'pca'})\n"
+        "mfpipe.flows.update('few.npy', output='radius.npy', settings={'radius': 5})",
+        prefect_server.env,
+    )
+    assert done.returncode == 0, done.stderr
+    np.testing.assert_array_equal(np.load("pca.npy"), embed("few.npy", method="pca"))
+    np.testing.assert_array_equal(np.load("radius.npy"), embed("few.npy", radius=5))
+
+
 def test_credentials_are_refused_before_prefect_records_them(prefect_server):
     done = python(
         "import mfpipe; mfpipe.flows.embed('s3://key:hunter' + '2@bucket/x.npy', 'store')", prefect_server.env
