@@ -14,6 +14,13 @@ vectorised: Any = numba.njit(nogil=True, cache=True, error_model="numpy", fastma
 inlined: Any = numba.njit(inline="always", error_model="numpy")  # Into the kernels of its own file.
 
 
+def in_every_lane(builder: Any, vector: Any, number: Any) -> Any:
+    """For intrinsics: a value of LLVM's type `vector` that repeats the number."""
+    word = ir.IntType(32)
+    alone = builder.insert_element(vector(None), number, word(0))
+    return builder.shuffle_vector(alone, alone, ir.VectorType(word, vector.count)(None))
+
+
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """Start loading `array[index]` into the cache. An index out of range is harmless."""
 

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from mfpipe.arrays import Array, Sparse
-from mfpipe.kernels.jit import compiled
+from mfpipe.kernels.jit import compiled, in_every_lane
 
 LANES = 16
 MOST_VISITS = 40  # To each node, on average. Beyond that, one source at a time is quicker.
@@ -51,7 +51,7 @@ def _lower(typing_context: Any, distances: Any, targets: Any, lengths: Any, node
     """Lower a node's distances, in every lane, by its edges from `first` to `last`. Returns whether any fell."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        floats, word, mask = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32), ir.IntType(LANES)
+        floats, mask = ir.VectorType(ir.FloatType(), LANES), ir.IntType(LANES)
         lines, ends, steps = (
             context.make_array(signature.args[at])(context, builder, arguments[at]).data for at in range(3)
         )
@@ -60,8 +60,7 @@ def _lower(typing_context: Any, distances: Any, targets: Any, lengths: Any, node
         least = cgutils.alloca_once_value(builder, known)
         with cgutils.for_range(builder, last, start=first) as loop:
             end, step = (builder.load(builder.gep(each, [loop.index])) for each in (ends, steps))
-            alone = builder.insert_element(floats(None), step, word(0))
-            spread = builder.shuffle_vector(alone, alone, ir.VectorType(word, LANES)(None))
+            spread = in_every_lane(builder, floats, step)
             offered = builder.fadd(builder.load(builder.gep(lines, [builder.zext(end, node.type)]), align=4), spread)
             best = builder.load(least)
             builder.store(builder.select(builder.fcmp_ordered("<", offered, best), offered, best), least)

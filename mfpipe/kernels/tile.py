@@ -12,6 +12,8 @@ from llvmlite import ir
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
+from mfpipe.kernels.jit import in_every_lane
+
 _CHOSEN = vars(numba.config)["CPU_FEATURES"]  # Set by users who want a portable cache.
 _FEATURES = (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
 
@@ -49,8 +51,7 @@ def _signs(typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, 
             lanes = [builder.load(builder.gep(halves, [builder.add(line, index(half))]), align=4) for half in (0, 1)]
             for at, total in enumerate(sums):
                 place = builder.add(builder.mul(width, builder.add(first, index(at // 2))), column)
-                alone = builder.insert_element(_FLOATS(None), builder.load(builder.gep(rows.data, [place])), _WORD(0))
-                spread = builder.shuffle_vector(alone, alone, _WORDS(None))
+                spread = in_every_lane(builder, _FLOATS, builder.load(builder.gep(rows.data, [place])))
                 builder.store(combine(builder.load(total), lanes[at % 2], spread), total)
 
         def add_bytes(*operands: Any) -> Any:
