@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 MIB = 2**20
-BASE_BYTES = 300 * MIB  # Python with its libraries loaded and its kernels compiled.
+BASE_BYTES = 330 * MIB  # Python with its libraries loaded, and the 90 MiB that a first run keeps from compiling.
 CACHE_BYTES, LEAST_CACHE = 256 * MIB, 4 * MIB
 RECEIPT_BYTES = 32 * MIB  # Any stage may want this much cache, for the receipts of a shuffle.
 

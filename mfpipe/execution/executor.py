@@ -1,8 +1,11 @@
 """What runs tasks, and what every process does around one, wherever it runs."""
 
+import gc
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
+
+from numba.core import event
 
 from mfpipe.execution.cost import Limits
 from mfpipe.execution.machine import trim
@@ -56,3 +59,21 @@ def forget_cached() -> None:
     cache.resident.clear()
     cache.blocks.clear()
     trim()
+
+
+class _AfterCompiling(event.Listener):
+    """Compiling a kernel, as a first run does, leaves garbage that would count against the task that called it."""
+
+    depth = 0  # Of kernels that call others. Numba compiles under a lock.
+
+    def on_start(self, compiling: Any) -> None:
+        self.depth += 1
+
+    def on_end(self, compiling: Any) -> None:
+        self.depth -= 1
+        if not self.depth and _running:
+            gc.collect()
+            trim()
+
+
+event.register("numba:compile", _AfterCompiling())

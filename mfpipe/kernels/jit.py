@@ -4,13 +4,21 @@ from typing import Any
 
 import numba
 from llvmlite import ir
+from llvmlite.binding import newpassmanagers
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-compiled: Any = numba.njit(nogil=True, cache=True, error_model="numpy")
+# llvmlite never frees a pass manager, since an empty method hides the one that would. A first run, which compiles,
+# would keep 100 MiB of them against its budget.
+for _manager in (newpassmanagers.ModulePassManager, newpassmanagers.FunctionPassManager):
+    _manager._dispose = newpassmanagers.NewPassManager._dispose
+
+_OPTIONS: dict[str, Any] = {"nogil": True, "cache": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+compiled: Any = numba.njit(**_OPTIONS)
 
 # Sums may be reordered so that they vectorise. The order is still the same for every row, wherever it stands.
-vectorised: Any = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+vectorised: Any = numba.njit(**_OPTIONS, fastmath={"reassoc", "contract"})
 inlined: Any = numba.njit(inline="always", error_model="numpy")  # Into the kernels of its own file.
 
 

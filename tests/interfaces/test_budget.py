@@ -23,7 +23,9 @@ def test_the_memory_that_a_refusal_names_is_enough_and_is_kept_to(method):
     assert "computed" not in refused.stderr
     enough = int(re.search(r"--memory (\d+)MiB", refused.stderr)[1])
     planned = cli_json("plan", *arguments, "--memory", f"{enough}MiB")["peak_memory_bytes"]
-    peak = measure(command("run", *arguments, "--memory", f"{enough}MiB", "-o", "out.npy")).peak_bytes
+    first_run = {"NUMBA_CACHE_DIR": "nothing-compiled"} if method == "lle" else {}  # It compiles the most.
+    run = command("run", *arguments, "--memory", f"{enough}MiB", "-o", "out.npy")
+    peak = measure(run, os.environ | first_run).peak_bytes
     assert peak <= planned <= enough * 2**20
     # So little memory splits the eigensolve, which changes its rounding.
     np.testing.assert_allclose(np.load("out.npy"), expected, rtol=0, atol=1e-3 * expected.std() * (method == "lle"))
