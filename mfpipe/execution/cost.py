@@ -29,6 +29,7 @@ class Size:
     entries: float = 0  # Of the matrix of an eigensolve.
     cut: float = 0
     diameter: float = 0
+    flat: bool = False
 
     @property
     def room(self) -> float:

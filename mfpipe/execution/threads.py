@@ -3,11 +3,14 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import faiss
 import scipy.linalg  # noqa: F401  Its BLAS must be loaded before it can be limited.
 from threadpoolctl import ThreadpoolController
+
+from mfpipe.arrays import tiles
 
 _lock = threading.Lock()
 _users = 0
@@ -41,3 +44,16 @@ def single_threaded() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _undo.close()
+
+
+class Team(ThreadPoolExecutor):
+    """The threads of a process, for the kernels of a task that has it to itself."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.size = size
+
+    def share(self, work: Callable[[int, int], None], n: int, step: int) -> None:
+        """`work(first, last)` for ranges of this length that cover n rows."""
+        spans = list(tiles(n, step))
+        list((self.map if min(len(spans), self.size) > 1 else map)(lambda span: work(span.start, span.stop), spans))

@@ -1,4 +1,4 @@
-"""Sparse products. Two vectors take little more than the time that SciPy takes for one."""
+"""Sparse products. Up to four vectors take little more than the time that SciPy takes for one."""
 
 from collections.abc import Callable
 
@@ -8,31 +8,36 @@ from mfpipe.arrays import Array, Sparse, tiles
 from mfpipe.kernels.jit import compiled
 
 
-def by_pairs(function: Callable[[Array], Array], block: Array) -> Array:
-    """Apply a function of interleaved pairs of vectors to all the columns of a block."""
+def in_lanes(function: Callable[[Array], Array], block: Array, n_lanes: int) -> Array:
+    """Apply a function of (n, n_lanes) arrays in row order to all the columns of a block."""
     result = np.empty(block.shape, order="F")
-    for columns in tiles(block.shape[1], 2):
-        pair, width = np.zeros((len(block), 2)), columns.stop - columns.start
-        pair[:, :width] = block[:, columns]
-        result[:, columns] = function(pair.ravel()).reshape(-1, 2)[:, :width]
+    for columns in tiles(block.shape[1], n_lanes):
+        lanes, width = np.zeros((len(block), n_lanes)), columns.stop - columns.start
+        lanes[:, :width] = block[:, columns]
+        result[:, columns] = function(lanes)[:, :width]
     return result
 
 
-def times_pair(matrix: Sparse, pair: Array) -> Array:
-    """For the two vectors interleaved in one flat array, their two products likewise."""
-    unsigned, products = f"u{matrix.indices.itemsize}", np.empty(2 * matrix.shape[0])
-    _times_pair(matrix.indptr.view(unsigned), matrix.indices.view(unsigned), matrix.data, pair.reshape(-1, 2), products)
-    return products
+def multiply(matrix: Sparse, lanes: Array, products: Array, first: int, last: int) -> None:
+    """Write some rows of the matrix times 2 or 4 lanes."""
+    unsigned = f"u{matrix.indices.itemsize}"
+    starts = matrix.indptr[first : last + 1].view(unsigned)
+    _multiply(starts, matrix.indices.view(unsigned), matrix.data, lanes, products[first:last])
 
 
 @compiled
-def _times_pair(starts: Array, columns: Array, values: Array, pair: Array, products: Array) -> None:
-    for row in range(len(starts) - 1):
-        first = second = 0.0
+def _multiply(starts: Array, columns: Array, values: Array, lanes: Array, products: Array) -> None:
+    wide = lanes.shape[1] == 4
+    for row in range(len(products)):
+        a = b = c = d = 0.0
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            first += values[entry] * pair[columns[entry], 0]
-            second += values[entry] * pair[columns[entry], 1]
-        products[2 * row], products[2 * row + 1] = first, second
+            value, column = values[entry], columns[entry]
+            a, b = a + value * lanes[column, 0], b + value * lanes[column, 1]
+            if wide:
+                c, d = c + value * lanes[column, 2], d + value * lanes[column, 3]
+        products[row, 0], products[row, 1] = a, b
+        if wide:
+            products[row, 2], products[row, 3] = c, d
 
 
 @compiled

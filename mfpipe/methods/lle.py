@@ -37,7 +37,7 @@ def weights(job: Job, partition: Checkpoint, graph: Checkpoint, *, reg: float | 
         lists, anchors = open_classes(job, fitted)
     rows = job.map("rows", lists.n_blocks, _weigh_block, fitted, lists, anchors, rule)
     summary = {"reg": float(rule.read(0, "ridge")[0]), "patch_rank": rule.read(0, "rank") or None}
-    return matrix_facts(fitted, rows) | {"summary": summary}
+    return matrix_facts(fitted, rows, flat=bool(rule.read(0, "rank"))) | {"summary": summary}
 
 
 def place(model: Model, newcomers: Newcomers) -> Array:

@@ -1,6 +1,7 @@
 """The largest eigenpairs of a symmetric operator, by block Lanczos with full orthogonalisation and thick restarts.
 
-The basis grows by the residuals. Given a preconditioner for those, the same loop is Davidson's method.
+The basis grows by the residuals. Given a preconditioner for those, the same loop is Davidson's method. Its
+restarts also keep the step before's vectors, which makes it converge like conjugate gradients (Stathopoulos, 2007).
 """
 
 from dataclasses import dataclass
@@ -57,8 +58,9 @@ def largest_eigenpairs(problem: Eigenproblem, count: int, state: Step | None = N
     size, width = (n - 1, n - 1) if n <= 3 * basis_size(count) else (basis_size(count), width)
     basis, images, projected = space.empty(size), space.empty(size), np.zeros((size, size))
     block, used, saver = space.random(width, 0), 0, Saver(state)
+    before = np.zeros((0, width))  # The step before's vectors, as mixtures of the basis.
     if saved := saver.latest():
-        block, projected, used = saved["block"].T, saved["projected"], saved["used"]
+        block, projected, before, used = saved["block"].T, saved["projected"], saved["before"], saved["used"]
         basis[:, :used], images[:, :used] = saved.pop("basis").T, saved.pop("images").T
 
     for step in range(saver.reached + 1, accuracy.most_steps + 1):
@@ -83,17 +85,21 @@ def largest_eigenpairs(problem: Eigenproblem, count: int, state: Step | None = N
             residual = float((lengths[:count] / np.maximum(sizes, ties + 1e-300)).max())
             return Eigenpairs(values[:count], vectors[:, :count], float(following), residual, angle, step)
 
+        earlier, before = before, rotation[:, :width]
         if used + width > size:
-            used = size // 2
+            kept = np.eye(used, size // 2)  # As mixtures of the present vectors.
+            if problem.precondition:
+                kept = np.linalg.qr(np.hstack([kept, rotation[: len(earlier)].T @ earlier]))[0]
+            used, before = kept.shape[1], kept[:width].T
             for columns in (basis, images):
-                columns[:, :used] = space.held(space.mixed(columns, rotation[:, :used]))
-            projected[:used, :used] = np.diag(values[:used])
+                columns[:, :used] = space.held(space.mixed(columns, rotation @ kept))
+            projected[:used, :used] = kept.T * values @ kept
         block = problem.precondition(block) if problem.precondition else block
         if not lengths.all():
             block = block + space.random(width, step) * (lengths == 0)
         if saver.due:
-            kept = {"block": block.T, "basis": basis[:, :used].T, "images": images[:, :used].T}
-            saver.save(step, kept | {"projected": projected, "used": used})
+            tall = {"block": block.T, "basis": basis[:, :used].T, "images": images[:, :used].T}
+            saver.save(step, tall | {"projected": projected, "before": before, "used": used})
     raise ConvergenceError(
         f"The eigensolve did not converge in {accuracy.most_steps:,} steps. "
         "Try --solver direct, more --n-neighbors, or other --n-components."

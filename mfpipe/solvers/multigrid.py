@@ -1,43 +1,70 @@
-"""A multigrid cycle for a graph Laplacian, on the levels that PyAMG's smoothed aggregation builds."""
+"""Products with a graph's matrix, and a rough inverse of it by aggregation multigrid (Vaněk, Mandel and Brezina, 1996).
+
+PyAMG finds the aggregates. Its own cycle takes one vector at a time, on one thread.
+"""
+
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Sparse
+from mfpipe.execution.threads import Team
+from mfpipe.kernels.products import multiply
 from mfpipe.solvers.vectors import Operator
 
+COARSEST = 400  # Rows.
+WORTH_A_THREAD = 2**17  # Entries.
+DAMPING = 1.8  # Over a row's absolute sum. Up to 2 is stable.
 
-def multigrid(matrix: Sparse, null: Array) -> Operator:
-    """A rough inverse of a positive semidefinite matrix with one null vector.
 
-    PyAMG's own cycle takes one vector at a time. This one takes a block in one pass over each matrix.
+def times(team: Team, matrix: Sparse, lanes: Array) -> Array:
+    n, products = matrix.shape[0], np.empty((matrix.shape[0], lanes.shape[1]))
+    team.share(partial(multiply, matrix, lanes, products), n, max(-(-n // team.size), n * WORTH_A_THREAD // matrix.nnz))
+    return products
+
+
+@dataclass(frozen=True)
+class _Level:
+    matrix: Sparse
+    damping: Array  # (n, 1)
+    up: Sparse  # From the aggregates to the rows.
+    down: Sparse
+
+
+def multigrid(team: Team, matrix: Sparse, null: Array, blended: bool) -> Operator:
+    """For a matrix that takes the `null` vector to about zero. It works on lanes.
+
+    Aggregates that are `blended` into each other correct far more, but in many dimensions each would touch all others.
     """
-    from pyamg import smoothed_aggregation_solver
+    from pyamg.aggregation import standard_aggregation
 
-    levels = smoothed_aggregation_solver(
-        matrix,
-        null,
-        strength=None,
-        smooth=("jacobi", {"weighting": "local", "omega": 1.8}),
-        improve_candidates=None,
-        presmoother=None,
-        postsmoother=None,
-        max_coarse=400,
-        max_levels=20,
-    ).levels
-    bottom = scipy.linalg.pinvh(levels[-1].A.toarray(), rtol=1e-11)
-    matrices, prolongations = ([sp.csr_array(getattr(level, name)) for level in levels[:-1]] for name in "AP")
-    dampings = [1.8 / abs(each).sum(axis=1)[:, None] for each in matrices]
+    levels = []
+    while matrix.shape[0] > COARSEST:
+        damping = DAMPING / (np.add.reduceat(np.abs(matrix.data), matrix.indptr[:-1])[:, None] + 1e-300)
+        up = sp.diags_array(null) @ standard_aggregation(matrix)[0]
+        null = np.sqrt(up.power(2).sum(axis=0))
+        up = up @ sp.diags_array(1 / null)
+        if blended:
+            up = up - sp.diags_array(damping[:, 0]) @ (matrix @ up)
+        levels.append(level := _Level(matrix, damping, up.tocsr(), up.T.tocsr()))
+        matrix = level.down @ (matrix @ level.up)
+    bottom = scipy.linalg.pinv(matrix.toarray(), atol=1e-13 / (levels[0].damping.mean() if levels else 1))
 
     def cycle(right: Array, depth: int = 0) -> Array:
-        if depth == len(matrices):
+        if depth == len(levels):
             return np.asarray(bottom @ right)
-        own, up, damping = matrices[depth], prolongations[depth], dampings[depth]
-        guess = damping * right
+        level = levels[depth]
+
+        def left(guess: Array) -> Array:
+            return right - times(team, level.matrix, guess)
+
+        guess = level.damping * right
         for _ in range(2 if depth else 1):  # Below the top, a second visit costs little and keeps the cycle sharp.
-            guess += up @ cycle(up.T @ (right - own @ guess), depth + 1)
-            guess += damping * (right - own @ guess)
+            guess += times(team, level.up, cycle(times(team, level.down, left(guess)), depth + 1))
+            guess += level.damping * left(guess)
         return guess
 
-    return lambda block: np.asfortranarray(cycle(np.ascontiguousarray(block)))
+    return cycle

@@ -23,11 +23,18 @@ class Shape:
     entries: float
     cut: float  # The widest level of the search.
     diameter: float  # The number of levels.
+    flat: bool = False  # Whether LLE's weights rebuild the rows almost exactly.
 
     @property
     def is_thick(self) -> bool:
-        """A factor ends in a dense block as wide as the cut. A Krylov solve crosses the graph a number of times."""
-        return self.cut**3 > 1000 * self.diameter * self.entries
+        """A factor ends in a dense block as wide as the cut. A Krylov solve crosses the graph a number of times, and
+        far more often if the weights are exact."""
+        return self.cut**3 > (100_000 if self.flat else 1000) * self.diameter * self.entries
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a cut takes only a small share of the rows, as it does in up to about four dimensions."""
+        return self.n >= 6 * self.cut
 
     @property
     def factor_bytes(self) -> float:

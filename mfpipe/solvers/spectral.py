@@ -15,7 +15,7 @@ from mfpipe.arrays import Array, Sparse, groups, offsets, run_of
 from mfpipe.errors import ConvergenceError
 from mfpipe.execution import MIB, Cost, Facts, Job, Size
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
-from mfpipe.execution.threads import single_threaded
+from mfpipe.execution.threads import Team, single_threaded
 from mfpipe.solvers.blocked import BlockedMatrix, square
 from mfpipe.solvers.components import find_components
 from mfpipe.solvers.lanczos import Eigenpairs, basis_size, largest_eigenpairs
@@ -30,7 +30,8 @@ from mfpipe.store import Checkpoint, Outputs, Step
 WORTH_SAVING = 2000  # Rows in a piece whose solve saves its state.
 BUNDLE_ENTRIES = 2**18
 QUICKER_SPLIT = 8e6  # Entries, from which dense fronts beat SuperLU even with memory to spare.
-BYTES_PER_ENTRY = {"normal": 32, "laplacian": 50, "alignment": 14}  # The matrix, its copies and any multigrid.
+WIDE_CUT = 2000  # Rows, from which they do too.
+BYTES_PER_ENTRY = {"normal": 32, "laplacian": 36, "alignment": 14}  # The matrix and its copies.
 
 
 def matrix_entries(size: Size, kind: Kind) -> float:
@@ -40,9 +41,10 @@ def matrix_entries(size: Size, kind: Kind) -> float:
 
 def eigensolve_cost(size: Size, kind: Kind) -> Cost:
     """In one task if there is room, unless a split factor would be quicker. Otherwise split, if that takes less."""
-    shape = Shape(size.n, matrix_entries(size, kind), size.cut, size.diameter)
+    shape = Shape(size.n, matrix_entries(size, kind), size.cut, size.diameter, size.flat)
     whole, split = _whole_cost(size, shape, kind), _split_cost(size, shape, kind)
-    quicker = shape.entries >= QUICKER_SPLIT and shape.paths(kind, size.options["solver"], 0) == ["direct"]
+    large = shape.entries >= QUICKER_SPLIT or shape.cut >= WIDE_CUT
+    quicker = large and shape.paths(kind, size.options["solver"], 0) == ["direct"]
     cost = (
         split
         if split and (whole.shared > max(size.room, split.task) or (quicker and split.task <= size.room))
@@ -55,8 +57,9 @@ def _whole_cost(size: Size, shape: Shape, kind: Kind) -> Cost:
     """One task holds the matrix, the Lanczos basis and, on the direct path, the factor."""
     choice = size.options["solver"]
     factor = shape.factor_bytes * (shape.paths(kind, choice, 0)[0] == "direct")
+    multigrid = 12 * shape.entries + 200 * shape.n
     return Cost(
-        shared=_without_factor(shape, size.d, kind) + max(factor, 12 * shape.entries * (kind == "alignment")),
+        shared=_without_factor(shape, size.d, kind) + max(factor, multigrid),
         optional=factor * (choice == "auto" and not size.cut),
         scratch=32 * basis_size(size.d) * size.n,
         path="in one task",
@@ -97,9 +100,11 @@ class Request:
     shapes: Step
     count: int
     choice: str
+    flat: bool
 
     def shape(self, piece: int) -> Shape:
-        return Shape(*self.shapes.read(0, "shapes")[piece].tolist())
+        n, entries, cut, diameter = self.shapes.read(0, "shapes")[piece].tolist()
+        return Shape(n, entries, cut, diameter, self.flat)
 
 
 def smallest_eigenvectors(job: Job, request: Request) -> tuple[Mail, list[Facts]]:
@@ -125,6 +130,7 @@ def smallest_eigenvectors(job: Job, request: Request) -> tuple[Mail, list[Facts]
         request,
         bounds,
         room,
+        job.size.threads if len(bounds) == 2 else 1,
         keep=False,
     )
     found += [(bundles, bundle) for bundle in range(len(bounds) - 1)]
@@ -175,7 +181,9 @@ def _unweighted(members: Step, vectors: Tall, part: int) -> Outputs:
     return {"ids": ids, "vectors": vectors.part(part, len(ids)) / members.read(part, "block").T}
 
 
-def _solve_bundle(checkpoint: Checkpoint, request: Request, bounds: list[int], room: float, bundle: int) -> Outputs:
+def _solve_bundle(
+    checkpoint: Checkpoint, request: Request, bounds: list[int], room: float, n_threads: int, bundle: int
+) -> Outputs:
     matrix, (first, last) = request.matrix, bounds[bundle : bundle + 2]
     labels = (request.labels.read(block, "piece") for block in range(matrix.n_blocks))
     ids = np.concatenate(
@@ -192,8 +200,9 @@ def _solve_bundle(checkpoint: Checkpoint, request: Request, bounds: list[int], r
         for path in (paths := shape.paths(request.kind, request.choice, room)):
             state = checkpoint.step(f"state-{path}-{number}") if shape.n >= WORTH_SAVING else None
             try:
-                system = Whole(own, masses if matrix.weighted else None, path)
-                pairs, report = _solve(request, number, path, system, path == paths[-1], state)
+                with Team(n_threads) as team:
+                    system = Whole(own, masses if matrix.weighted else None, shape, path, team)
+                    pairs, report = _solve(request, number, path, system, path == paths[-1], state)
                 break
             except ConvergenceError:
                 if path == paths[-1]:

@@ -60,7 +60,7 @@ class Split:
     def times(self, block: Tall) -> Tall:
         return self._product(self.space, False, -1, block)
 
-    def rough_inverse(self, shift: float, thin: bool) -> Operator:
+    def rough_inverse(self, shift: float) -> Operator:
         return lambda block: Tall.of(self.space.run("scale", _by_diagonal, self.members, shift, block), block.width)
 
     @cached_property

@@ -9,22 +9,25 @@ from scipy.sparse.csgraph import connected_components
 
 from mfpipe.arrays import Array, Sparse, entry_rows, with_values
 from mfpipe.errors import ConvergenceError
-from mfpipe.kernels.products import by_pairs, times_pair
+from mfpipe.execution.threads import Team
+from mfpipe.kernels.products import in_lanes
 from mfpipe.solvers.linear import STALLED, TOLERANCE, bicgstab, most_visited, solves
-from mfpipe.solvers.multigrid import multigrid
+from mfpipe.solvers.multigrid import multigrid, times
 from mfpipe.solvers.problems import Solve
+from mfpipe.solvers.shapes import Shape
 from mfpipe.solvers.vectors import InMemory, Operator
 
 
 class Whole:
     """See `problems.System`."""
 
-    def __init__(self, matrix: Sparse, masses: Array | None, path: str) -> None:
+    def __init__(self, matrix: Sparse, masses: Array | None, shape: Shape, path: str, team: Team) -> None:
         root = np.ones(matrix.shape[0]) if masses is None else np.sqrt(masses)
         if masses is not None:
             scaled = matrix.data / root[entry_rows(matrix)] / root[matrix.indices]
             matrix = with_values(matrix, scaled)
-        self._matrix, self._path, self._diagonal = matrix, path, matrix.diagonal()
+        self._matrix, self._diagonal = matrix, matrix.diagonal()
+        self._shape, self._path, self._team = shape, path, team
         self.space, self.null = InMemory(len(root)), root[:, None] / np.linalg.norm(root)
         self.mean_diagonal = float(self._diagonal.mean())
 
@@ -33,20 +36,20 @@ class Whole:
         labels = connected_components(matrix, connection="strong")[1]
         row = most_visited(matrix, labels == np.bincount(labels).argmax())[1]
         matrix[row, row] += 1
-        solve = _factor(matrix, pivot=True) if self._path == "direct" else _Krylov(matrix, most_steps, patient)
-        return solve, np.eye(self.space.n, 1, -row)
+        unit = np.eye(self.space.n, 1, -row)
+        if self._path == "direct":
+            return _factor(matrix, pivot=True), unit
+        return _Krylov(self._team, matrix, self._shape, most_steps, patient), unit
 
     def shifted(self, shift: float) -> Solve:
         self._matrix.setdiag(self._diagonal + shift)  # In place, since no path is tried after this one.
         return _factor(self._matrix, pivot=False)
 
     def times(self, block: Array) -> Array:
-        return by_pairs(partial(times_pair, self._matrix), block)
+        return in_lanes(partial(times, self._team, self._matrix), block, 4)
 
-    def rough_inverse(self, shift: float, thin: bool) -> Operator:
-        if thin:
-            return multigrid(self._matrix, self.null)
-        return lambda block: block / (self._diagonal + shift)[:, None]
+    def rough_inverse(self, shift: float) -> Operator:
+        return partial(in_lanes, multigrid(self._team, self._matrix, self.null[:, 0], self._shape.is_long), n_lanes=4)
 
 
 def _factor(matrix: Sparse, pivot: bool) -> Solve:
@@ -63,31 +66,47 @@ def _factor(matrix: Sparse, pivot: bool) -> Solve:
 class _Krylov:
     """Solves two columns at a time, scaled alike, as one system of twice the size."""
 
-    def __init__(self, matrix: Sparse, most_steps: int, patient: bool) -> None:
-        self._products = [partial(times_pair, each) for each in (matrix, matrix.T.tocsr())]
-        self._space, self._most_steps = InMemory(2 * matrix.shape[0]), most_steps
-        # BiCGSTAB is the quickest, but can fail. If there is no other path, a slow and steady method then takes over.
+    def __init__(self, team: Team, matrix: Sparse, shape: Shape, most_steps: int, patient: bool) -> None:
+        both, n = (matrix, matrix.T.tocsr()), matrix.shape[0]
+        self._products = [partial(times, team, each) for each in both]
+        self._space, self._most_steps = InMemory(n), most_steps
+        # The quickest come first, but can fail. If there is no other path, a slow and steady method then takes over.
         self._methods: list[Callable[[bool, Array], Array | None]] = [self._bicgstab, *[self._lsqr] * patient]
+        if shape.is_long:
+            cycles = [multigrid(team, each, np.ones(n), blended=False) for each in both]
+            self._methods.insert(0, partial(self._by_multigrid, cycles, int(2 * shape.diameter)))
+        self._chosen = False
 
     def __call__(self, right: Array, transposed: bool) -> Array:
         scales = np.linalg.norm(right, axis=0) + 1e-300
-        return by_pairs(partial(self._solve, transposed), right / scales) * scales
+        return in_lanes(partial(self._solve, transposed), right / scales, 2) * scales
 
     def _solve(self, transposed: bool, right: Array) -> Array:
-        while self._methods:
-            if (solution := self._methods[0](transposed, right)) is not None:
+        for at, method in enumerate(self._methods):
+            if (solution := method(transposed, right)) is not None:
+                if not self._chosen:  # Only by the first solve, which a resumed run repeats.
+                    self._methods, self._chosen = self._methods[at:], True
                 return solution
-            del self._methods[0]
         raise ConvergenceError(STALLED)
 
+    def _by_multigrid(self, cycles: list[Operator], most_steps: int, transposed: bool, right: Array) -> Array | None:
+        product, cycle = self._products[transposed], cycles[transposed]
+        found = bicgstab(self._space, lambda lanes: product(cycle(lanes)), right, self._guess(), most_steps)
+        return None if found is None else cycle(found)
+
     def _bicgstab(self, transposed: bool, right: Array) -> Array | None:
-        guess = self._space.random(1, 0).ravel()
-        return bicgstab(self._space, self._products[transposed], right, guess, self._most_steps)
+        return bicgstab(self._space, self._products[transposed], right, self._guess(), self._most_steps)
+
+    def _guess(self) -> Array:
+        return np.ascontiguousarray(self._space.random(2, 0))
 
     def _lsqr(self, transposed: bool, right: Array) -> Array | None:
-        forward, backward = self._products[transposed], self._products[not transposed]
-        matrix = scipy.sparse.linalg.LinearOperator((len(right),) * 2, forward, backward, dtype=np.float64)
+        def flat(side: bool, pair: Array) -> Array:
+            return self._products[side](pair.reshape(-1, 2)).ravel()
+
+        sides = partial(flat, transposed), partial(flat, not transposed)
+        matrix = scipy.sparse.linalg.LinearOperator((right.size,) * 2, *sides, dtype=np.float64)
         found = scipy.sparse.linalg.lsqr(
-            matrix, right, atol=0, btol=TOLERANCE, conlim=0, iter_lim=10 * self._most_steps
-        )
-        return found[0] if solves(self._space, forward, right, found[0]) else None
+            matrix, right.ravel(), atol=0, btol=TOLERANCE, conlim=0, iter_lim=10 * self._most_steps
+        )[0].reshape(-1, 2)
+        return found if solves(self._space, self._products[transposed], right, found) else None

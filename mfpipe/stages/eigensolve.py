@@ -22,9 +22,9 @@ UNDETERMINED = (
 )
 
 
-def matrix_facts(graph: Graph, rows: Step) -> Facts:
+def matrix_facts(graph: Graph, rows: Step, flat: bool = False) -> Facts:
     """What a `weights` stage returns, once its step `rows` holds the matrix."""
-    return {"size": {"entries": BlockedMatrix(rows, "matrix", graph.cells.starts).n_entries}}
+    return {"size": {"entries": BlockedMatrix(rows, "matrix", graph.cells.starts).n_entries, "flat": flat}}
 
 
 def _cuts_cost(size: Size, kind: Kind) -> Cost:
@@ -72,7 +72,7 @@ def solve(
     """Axes of unit norm, as in scikit-learn. With a diffusion `time`, axes scaled by their decay over it instead."""
     require_rows(graph.checkpoint, count)
     matrix = BlockedMatrix(weights.step("rows"), "matrix", graph.cells.starts)
-    request = Request(kind, matrix, graph.blocks, graph.cells.blocks, cuts.step("shapes"), count, solver)
+    request = Request(kind, matrix, graph.blocks, graph.cells.blocks, cuts.step("shapes"), count, solver, job.size.flat)
     mail, reports = smallest_eigenvectors(job, request)
     largest, mass = reports[0], sum(each["mass"] for each in reports)
     # The budget can change the path, and so the rounding. Blocks from two paths must not mix.

@@ -1,7 +1,6 @@
 """What UMAP and t-SNE share: symmetric affinities, tasks that move the points on all cores, and placing new rows."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -10,6 +9,7 @@ import numpy as np
 from mfpipe.arrays import Array, Sparse, entry_rows, groups, leading_entries, tiles, with_values
 from mfpipe.execution import Cost, Facts, Job, Size
 from mfpipe.execution.shuffle import Mail
+from mfpipe.execution.threads import Team
 from mfpipe.kernels.affinities import memberships
 from mfpipe.kernels.coarse import rough_eigenmap
 from mfpipe.kernels.forces import RUN, pull
@@ -62,14 +62,12 @@ class Scene:
     """The affinities of the fitted rows, and the threads that work on them."""
 
     weights: Sparse
-    pool: ThreadPoolExecutor
-    n_threads: int
+    team: Team
 
     def by_rows(self, work: Callable[[int, int], None]) -> None:
         """`work(first, last)` for ranges that cover the rows."""
         n = self.weights.shape[0]
-        spans = list(tiles(n, RUN * max(8, n // (4 * RUN * self.n_threads) + 1)))
-        list((self.pool.map if len(spans) > 1 else map)(lambda span: work(span.start, span.stop), spans))
+        self.team.share(work, n, RUN * max(8, n // (4 * RUN * self.team.size) + 1))
 
     def pull(self, points: Array, a: float, b: float, forces: Array, first: int, last: int) -> None:
         edges = self.weights.indptr, self.weights.indices.view(f"u{self.weights.indices.itemsize}"), self.weights.data
@@ -124,8 +122,8 @@ def _start(graph: Graph, stored: BlockedMatrix, spread: float, d: int, seed: int
 
 def _move(graph: Graph, stored: BlockedMatrix, optimiser: Optimiser, last: Step, turns: range, n_threads: int) -> State:
     state = {name: last.read_once(0, name) for name in last.receipt(0)["arrays"]}
-    with ThreadPoolExecutor(n_threads) as pool:
-        optimiser(Scene(_weights(graph, stored), pool, n_threads), state, turns)
+    with Team(n_threads) as team:
+        optimiser(Scene(_weights(graph, stored), team), state, turns)
     return state
 
 
