@@ -4,7 +4,17 @@ import numpy as np
 
 from mfpipe.arrays import Array, Rows, buffers
 from mfpipe.kernels.jit import prefetch, vectorised
-from mfpipe.kernels.tile import LARGEST_SIGNED, MULTIPLIES_BYTES, ROWS, STRIP, lowest_bit, signs
+from mfpipe.kernels.tile import (
+    LARGEST_SIGNED,
+    LONGEST,
+    MULTIPLIES_BYTES,
+    ROWS,
+    STRETCH,
+    STRIP,
+    SUM_BITS,
+    lowest_bit,
+    signs,
+)
 
 FARTHEST = 1e18  # Stands for infinity, and has a square in float32.
 BATCH = 8 * ROWS
@@ -94,7 +104,8 @@ def _dense_within(queries: Array, which: Array, reach: Array, base: Array) -> tu
     for sixteenth in range(16):
         for column in range(width):
             origin[column] += base[n * (2 * sixteenth + 1) // 32, column] / 16
-    n_packed = (width + 3) // 4 if MULTIPLIES_BYTES and BYTE_WIDTHS[0] <= width <= BYTE_WIDTHS[1] else 0
+    in_bytes = MULTIPLIES_BYTES and BYTE_WIDTHS[0] <= width <= BYTE_WIDTHS[1]
+    n_packed = ((width + 3) // 4 + (width + STRETCH - 1) // STRETCH) * in_bytes
     return _close(
         queries, which, origin, allowed, zeros, _pack(base, np.arange(n), origin, zeros, n_packed), n, n_packed
     )
@@ -125,33 +136,43 @@ def _lift(
 
 @vectorised
 def _round_to_bytes(rows: Array, side: int, n_packed: int, lifted: Array) -> None:
-    """Each row becomes multiples of a scale, as bytes, plus 128 in a BASE row. After the bytes come the scale,
-    which replaces the squared length; a term that undoes the 128; and two that bound what rounding took away."""
-    bits, out, flip = rows.view(np.int32), lifted.view(np.uint8), np.int32(128 * (side == QUERY))
-    peaks = np.empty(len(rows), np.int32)
+    """Each row becomes multiples of a scale, as bytes, plus 128 in a BASE row. A QUERY starts each stretch with what
+    undoes that. After the bytes come the scale, which replaces the squared length, and two bounds on the rounding."""
+    width, bits, flip = rows.shape[1], rows.view(np.int32), np.int32(128 * (side == QUERY))
+    out, words, peaks = lifted.view(np.uint8), lifted.view(np.int32), np.empty(len(rows), np.int32)
     for at in range(len(rows)):
         peak = np.int32(0)
-        for column in range(rows.shape[1]):
+        for column in range(width):
             peak = max(peak, np.int32(bits[at, column] & 0x7FFFFFFF))  # Only as integers does a maximum vectorise.
         peaks[at] = peak
     for at, largest in enumerate(peaks.view(np.float32)):
-        scale = np.float32(largest / (127 if side == BASE else LARGEST_SIGNED) + 1e-30)
-        inverse, squares, total = np.float32(1) / scale, np.float32(0), np.float32(0)
-        for column in range(rows.shape[1]):
-            whole = np.rint(rows[at, column] * inverse)
-            out[at, column] = np.int32(whole + np.float32(128)) ^ flip
-            gap = rows[at, column] * inverse - whole
-            squares, total = squares + gap * gap, total + whole
+        longest = lifted[at, n_packed] * (width <= STRETCH)
+        for first in range(0, width * (width > STRETCH), STRETCH):
+            square = np.float32(0)
+            for column in range(np.uint64(first), np.uint64(min(first + STRETCH, width))):
+                square += rows[at, column] * rows[at, column]
+            longest = max(longest, square)
+        least = np.sqrt(longest) / (LONGEST - np.sqrt(STRETCH) / 2 - 0.1)  # Rounding may lengthen a stretch.
+        scale = np.float32(max(largest / (127 if side == BASE else LARGEST_SIGNED), least) + 1e-30)
+        inverse, squares = np.float32(1) / scale, np.float32(0)
+        for first in range(0, width, STRETCH):
+            total, skipped = np.float32(0), np.uint64(4 * (first // STRETCH + 1))
+            for column in range(np.uint64(first), np.uint64(min(first + STRETCH, width))):
+                whole = np.rint(rows[at, column] * inverse)
+                out[at, skipped + column] = np.int32(whole + np.float32(128)) ^ flip
+                gap = rows[at, column] * inverse - whole
+                squares, total = squares + gap * gap, total + whole
+            words[at, first // 4 + first // STRETCH] = -128 * np.int32(total) & SUM_BITS
         error = scale * np.sqrt(squares)
         length = np.sqrt(lifted[at, n_packed]) + error
-        lifted[at, n_packed], lifted[at, n_packed + 1] = scale, scale if side == BASE else -128 * total * scale
-        lifted[at, n_packed + 2 + side], lifted[at, n_packed + 3 - side] = length, error + 1e-4 * length
+        lifted[at, n_packed] = scale
+        lifted[at, n_packed + 1 + side], lifted[at, n_packed + 2 - side] = length, error + 1e-4 * length
 
 
 @vectorised
 def _pack(rows: Array, which: Array, origin: Array, factors: Array, n_packed: int) -> Array:
     """Strips of lifted rows: (count, numbers in a lifted row, STRIP)."""
-    width = n_packed + 7 if n_packed else rows.shape[1] + 3
+    width = n_packed + 6 if n_packed else rows.shape[1] + 3
     space = np.empty(((len(which) + STRIP - 1) // STRIP * width + 1) * STRIP, np.float32)
     skip = -(np.int64(space.ctypes.data) // 4) % 16  # To the start of a cache line.
     strips = space[skip : skip + len(space) - STRIP].reshape(-1, width, STRIP)

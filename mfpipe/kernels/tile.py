@@ -19,9 +19,10 @@ _FEATURES = (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).sp
 
 ROWS = 6
 STRIP = 32 if "+avx512bw" in _FEATURES else 16  # As many sums as the registers hold.
-MULTIPLIES_BYTES = "+avx2" in _FEATURES  # Two to a float's time, or four with VNNI.
+MULTIPLIES_BYTES = "+avx2" in _FEATURES  # Four to a float's time.
 _VNNI = "+avx512vnni" in _FEATURES or ("+avxvnni" in _FEATURES and STRIP == 16)
-LARGEST_SIGNED = 127 if _VNNI else 64  # Without VNNI, the sum of two products must fit in 16 bits.
+# Without VNNI, sums have 16 bits. Two products must fit in them, and so must the inner product of a stretch of columns.
+SUM_BITS, LARGEST_SIGNED, STRETCH, LONGEST = (-1, 127, 2**15, 2**15) if _VNNI else (0xFFFF, 64, 128, 181)
 
 _WORD = ir.IntType(32)
 _FLOATS, _WORDS = (ir.VectorType(kind, STRIP // 2) for kind in (ir.FloatType(), _WORD))
@@ -31,8 +32,8 @@ def _signs(typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, 
     """For float32 `left` (n, w) and `strips` (count, w, STRIP), set bit j of the uint32 `masks[i]` unless
     left[first + i] · strips[strip, :, j] < 0, for i up to ROWS. Returns whether any is set.
 
-    The first `n_packed` of the w numbers are really four bytes each, signed in `left` and unsigned in `strips`. The
-    number after them is their scale.
+    The first `n_packed` of the w numbers are really four bytes each, signed in `left` and unsigned in `strips`. Before
+    each STRETCH of bytes, `left` has an integer to add to their products. The number after them all is their scale.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -41,10 +42,10 @@ def _signs(typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, 
         )
         (_, first, _, strip, n_packed, _), width = arguments, builder.extract_value(rows.shape, 1)
         index = width.type
-        sums = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(2 * ROWS)]
+        sums, partial = ([cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(2 * ROWS)] for _ in range(2))
         start = cgutils.alloca_once_value(builder, index(0))
 
-        def update(column: Any, combine: Callable[[Any, Any, Any], Any]) -> None:
+        def update(sums: list[Any], column: Any, combine: Callable[[Any, Any, Any], Any]) -> None:
             """Each sum becomes combine(itself, its half of the strip's line, its row's number)."""
             line = builder.mul(builder.add(builder.mul(strip, width), column), index(2))
             halves = builder.bitcast(lines.data, _FLOATS.as_pointer())
@@ -54,8 +55,10 @@ def _signs(typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, 
                 spread = in_every_lane(builder, _FLOATS, builder.load(builder.gep(rows.data, [place])))
                 builder.store(combine(builder.load(total), lanes[at % 2], spread), total)
 
-        def add_bytes(*operands: Any) -> Any:
-            return builder.bitcast(_add_bytes(builder, *(builder.bitcast(each, _WORDS) for each in operands)), _FLOATS)
+        def in_words(combine: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *given: builder.bitcast(
+                combine(builder, *(builder.bitcast(each, _WORDS) for each in given)), _FLOATS
+            )
 
         def scale(total: Any, lanes: Any, spread: Any) -> Any:
             return builder.fmul(builder.fmul(builder.sitofp(builder.bitcast(total, _WORDS), _FLOATS), lanes), spread)
@@ -65,12 +68,18 @@ def _signs(typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, 
 
         if MULTIPLIES_BYTES:
             with builder.if_then(builder.icmp_signed(">", n_packed, index(0))):
-                with cgutils.for_range(builder, n_packed) as loop:
-                    update(loop.index, add_bytes)
-                update(n_packed, scale)
+                with cgutils.for_range_slice(builder, index(0), n_packed, index(STRETCH // 4 + 1)) as (head, _):
+                    end = builder.add(head, index(STRETCH // 4 + 1))
+                    end = builder.select(builder.icmp_signed("<", end, n_packed), end, n_packed)
+                    update(partial, head, lambda _, lanes, spread: spread)
+                    with cgutils.for_range(builder, end, start=builder.add(head, index(1))) as loop:
+                        update(partial, loop.index, in_words(_add_bytes))
+                    for total, part in zip(sums, partial, strict=True):
+                        builder.store(in_words(_add_stretch)(builder.load(total), builder.load(part)), total)
+                update(sums, n_packed, scale)
                 builder.store(builder.add(n_packed, index(1)), start)
         with cgutils.for_range(builder, width, start=builder.load(start)) as loop:
-            update(loop.index, add_floats)
+            update(sums, loop.index, add_floats)
 
         any_set = _WORD(0)
         for row in range(ROWS):
@@ -87,7 +96,7 @@ def _signs(typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, 
 
 
 def _add_bytes(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
-    """Add to each word of `sums` the four products of its bytes in the others."""
+    """Add to each word of `sums` the four products of its bytes in the others. Without VNNI, each half takes two."""
 
     def call(name: str, kind: Any, *operands: Any) -> Any:
         signature = ir.FunctionType(kind, [each.type for each in operands])
@@ -96,9 +105,17 @@ def _add_bytes(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     if _VNNI:
         return call(f"avx512.vpdpbusd.{16 * STRIP}", _WORDS, sums, unsigned, signed)
     octets, shorts = ir.VectorType(ir.IntType(8), 2 * STRIP), ir.VectorType(ir.IntType(16), STRIP)
-    names = ("avx2.pmadd.ub.sw", "avx2.pmadd.wd") if STRIP == 16 else ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
-    pairs = call(names[0], shorts, builder.bitcast(unsigned, octets), builder.bitcast(signed, octets))
-    return builder.add(sums, call(names[1], _WORDS, pairs, shorts([1] * STRIP)))
+    name = "avx2.pmadd.ub.sw" if STRIP == 16 else "avx512.pmaddubs.w.512"
+    pairs = call(name, shorts, builder.bitcast(unsigned, octets), builder.bitcast(signed, octets))
+    return builder.add(builder.bitcast(sums, shorts), pairs)
+
+
+def _add_stretch(builder: Any, sums: Any, stretch: Any) -> Any:
+    """The halves of a word may have wrapped round, but their sum is right in its low 16 bits."""
+    if not _VNNI:
+        half = _WORDS([16] * _WORDS.count)
+        stretch = builder.ashr(builder.add(stretch, builder.shl(stretch, half)), half)
+    return builder.add(sums, stretch)
 
 
 def _lowest_bit(typing_context: Any, mask: Any) -> Any:
