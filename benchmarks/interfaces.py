@@ -10,7 +10,7 @@ import numpy as np
 
 import mfpipe
 from benchmarks.harness import measure, report
-from benchmarks.workloads import Workload, roll, untuned
+from benchmarks.workloads import roll, windows
 from mfpipe.settings import MethodName
 from tests.helpers import NEURAL, command
 from tests.servers import dask_cluster, started_prefect_server
@@ -38,14 +38,8 @@ def _seconds(work, *args, **options):
     return time.perf_counter() - started
 
 
-def _windows(bench, n):
-    workload = Workload(f"{n:,} windows", bench.scratch / f"windows-{n}.npy")
-    np.save(workload.path, np.load(untuned(bench.scratch, "windows").path, mmap_mode="r")[:n])
-    return workload
-
-
 def startup(bench):
-    workload = _windows(bench, 1000)
+    workload = windows(bench.scratch, 1000)
     for method, peer in PEERS.items():
         bench.versus(peer, workload, "--method", method)
     for method, estimator in ESTIMATORS.items():
@@ -101,12 +95,26 @@ def _commands(bench, workload):
     report(f"commands, {workload.name}", *(f"{name} {seconds:.1f} s" for name, seconds in times.items()))
 
 
-def interfaces(bench):
+def _everywhere(bench, workload, methods):
     with started_prefect_server(bench.scratch) as server, dask_cluster(2, "--memory-limit", "8GiB") as client:
-        for workload in (_windows(bench, 1000), _windows(bench, 100_000)):
-            for method in get_args(MethodName):
-                _fits(bench, workload, method, server, client)
-            _commands(bench, workload)
+        for method in methods:
+            _fits(bench, workload, method, server, client)
+    _commands(bench, workload)
 
 
-BENCHMARKS = [startup, interfaces]
+def interfaces_1k(bench):
+    _everywhere(bench, windows(bench.scratch, 1000), get_args(MethodName))
+
+
+def interfaces_100k(bench):
+    _everywhere(bench, windows(bench.scratch, 100_000), get_args(MethodName))
+
+
+def interfaces_1m(bench):
+    """The interfaces add the same to every method, so only Isomap goes through them all."""
+    _everywhere(bench, workload := windows(bench.scratch, 10**6), ["isomap"])
+    for method in (each for each in get_args(MethodName) if each not in ("isomap", "tsne", *NEURAL)):
+        report(f"{method}, {workload.name}", bench.ours(workload, "--method", method))
+
+
+BENCHMARKS = [startup, interfaces_1k, interfaces_100k, interfaces_1m]

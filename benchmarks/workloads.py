@@ -75,9 +75,16 @@ def _tokens(rng):
         return weights.get_tensor("embeddings.word_embeddings.weight")
 
 
-def _windows(rng):
-    """400,000 windows of 96 readings, from a noisy sensor on three drifting oscillators."""
-    n = 2 * 400_000 + 94
+def windows(scratch, n):
+    path = scratch / f"windows-{n}.npy"
+    if not path.exists():
+        np.save(path, _windows(np.random.default_rng(7), max(n, 400_000))[:n].astype(np.float32))
+    return Workload(f"windows {_count(n)}", path)
+
+
+def _windows(rng, n_windows=400_000):
+    """Windows of 96 readings, from a noisy sensor on three drifting oscillators."""
+    n = 2 * n_windows + 94
     phases = np.cumsum([[0.11], [0.173], [0.031]] + 0.01 * rng.standard_normal((3, n)), axis=1)
     series = np.sin(phases[0]) * (1 + 0.5 * np.sin(phases[2])) + 0.6 * np.tanh(2 * np.sin(phases[1]))
     return np.lib.stride_tricks.sliding_window_view(series + 0.05 * rng.standard_normal(n), 96)[::2]

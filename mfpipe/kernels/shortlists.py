@@ -25,6 +25,7 @@ QUERY, BASE = 0, 1
 
 def within_reach(queries: Rows, which: Array, reach: Array, base: Rows) -> tuple[Array, Array]:
     """The pairs of a query among `which` and a base row no farther apart than that query's `reach`."""
+    which = which.astype(np.int64, copy=False)
     if isinstance(base, np.ndarray):
         return _dense_within(queries, which, reach, base)
     return _sparse_within(buffers(queries), which, reach, buffers(base), base.shape[1])
@@ -71,7 +72,7 @@ def cells_to_probe(
             query = which[stop]
             allowed[stop], deep[stop] = to_home[query] ** 2, min(depth[query], FARTHEST)
             extent, stop = max(extent, to_home[query] + reach[query]), stop + 1
-        n_near = 0
+        n_near = np.int64(0)  # A plain 0 would have `_close` compiled once more.
         for cell in range(len(radii)):
             near[n_near], between[n_near] = first + cell, _distance(centroids, first + cell, centroids, home)
             n_near += between[n_near] - radii[cell] <= (1 + 1e-9) * extent

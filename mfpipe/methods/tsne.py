@@ -52,7 +52,7 @@ def _descend(scene: Scene, state: State, turns: range) -> None:
     steps, gains = state.setdefault("steps", np.zeros_like(points)), state.setdefault("gains", np.ones_like(points))
     pulls, pushes, n = np.empty_like(points), np.empty_like(points), points.shape[1]
     for turn in turns:
-        pushing = scene.pool.submit(mesh.push, points, pushes)
+        pushing = scene.team.submit(mesh.push, points, pushes)
         scene.by_rows(partial(scene.pull, points, 1, 1, pulls))
         # The gradient, times a rate of n over the exaggeration. The weights add up to 2n.
         forces = pulls / 2 + n / pushing.result() / (EXAGGERATION if turn < EARLY_TURNS else 1) * pushes

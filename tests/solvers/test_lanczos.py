@@ -13,9 +13,9 @@ def diagonal(values):
     return lambda block: np.append(0, values)[:, None] * block
 
 
-def solve(operator, count, state=None, **accuracy):
+def solve(operator, count, state=None, precondition=None, **accuracy):
     return lanczos.largest_eigenpairs(
-        lanczos.Eigenproblem(InMemory(500), operator, NULL, lanczos.Accuracy(**accuracy)), count, state
+        lanczos.Eigenproblem(InMemory(500), operator, NULL, lanczos.Accuracy(**accuracy), precondition), count, state
     )
 
 
@@ -32,7 +32,15 @@ def test_the_true_angle_is_as_small_as_reported_whatever_the_gap(gap):
     assert np.linalg.norm(pairs.vectors[3:], axis=0).max() <= 1.1 * pairs.angle <= 1.1e-4
 
 
-def test_a_solve_that_was_cut_off_goes_on_from_its_state(monkeypatch):
+def test_davidson_converges_like_conjugate_gradients_in_spite_of_restarts():
+    values = np.linspace(0.01, 1, 499) ** 2
+    pairs = solve(diagonal(-values), 1, precondition=np.copy, most_steps=10_000)
+    np.testing.assert_allclose(pairs.values, -values[:1], rtol=1e-6)
+    assert pairs.steps < 5 * (values[1] - values[0]) ** -0.5
+
+
+@pytest.mark.parametrize("precondition", [None, np.copy])
+def test_a_solve_that_was_cut_off_goes_on_from_its_state(monkeypatch, precondition):
     monkeypatch.setattr(saving, "WORK_PER_SAVE", 0)
     operator, calls = diagonal(np.linspace(1, 0.01, 499) ** 8), []
 
@@ -42,10 +50,10 @@ def test_a_solve_that_was_cut_off_goes_on_from_its_state(monkeypatch):
             raise KeyboardInterrupt
         return operator(block)
 
-    whole, state = solve(operator, 2), Step(Store.at("store").files, "state")
+    whole, state = solve(operator, 2, None, precondition), Step(Store.at("store").files, "state")
     with pytest.raises(KeyboardInterrupt):
-        solve(counted, 2, state)
-    np.testing.assert_array_equal(solve(counted, 2, state).vectors, whole.vectors)
+        solve(counted, 2, state, precondition)
+    np.testing.assert_array_equal(solve(counted, 2, state, precondition).vectors, whole.vectors)
     assert len(calls) == whole.steps + 1
 
 
