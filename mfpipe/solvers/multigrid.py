@@ -29,13 +29,13 @@ def times(team: Team, matrix: Sparse, lanes: Array) -> Array:
 @dataclass(frozen=True)
 class _Level:
     matrix: Sparse
-    damping: Array  # (n, 1)
+    damping: Array  # Repeated in every lane, since NumPy is slow to broadcast along so few.
     up: Sparse  # From the aggregates to the rows.
     down: Sparse
 
 
-def multigrid(team: Team, matrix: Sparse, null: Array, blended: bool) -> Operator:
-    """For a matrix that takes the `null` vector to about zero. It works on lanes.
+def multigrid(team: Team, matrix: Sparse, null: Array, n_lanes: int, blended: bool) -> Operator:
+    """For a matrix that takes the `null` vector to about zero.
 
     Aggregates that are `blended` into each other correct far more, but in many dimensions each would touch all others.
     """
@@ -43,13 +43,13 @@ def multigrid(team: Team, matrix: Sparse, null: Array, blended: bool) -> Operato
 
     levels = []
     while matrix.shape[0] > COARSEST:
-        damping = DAMPING / (np.add.reduceat(np.abs(matrix.data), matrix.indptr[:-1])[:, None] + 1e-300)
+        damping = DAMPING / (np.add.reduceat(np.abs(matrix.data), matrix.indptr[:-1]) + 1e-300)
         up = sp.diags_array(null) @ standard_aggregation(matrix)[0]
         null = np.sqrt(up.power(2).sum(axis=0))
         up = up @ sp.diags_array(1 / null)
         if blended:
-            up = up - sp.diags_array(damping[:, 0]) @ (matrix @ up)
-        levels.append(level := _Level(matrix, damping, up.tocsr(), up.T.tocsr()))
+            up = up - sp.diags_array(damping) @ (matrix @ up)
+        levels.append(level := _Level(matrix, np.repeat(damping[:, None], n_lanes, axis=1), up.tocsr(), up.T.tocsr()))
         matrix = level.down @ (matrix @ level.up)
     bottom = scipy.linalg.pinv(matrix.toarray(), atol=1e-13 / (levels[0].damping.mean() if levels else 1))
 
@@ -59,12 +59,13 @@ def multigrid(team: Team, matrix: Sparse, null: Array, blended: bool) -> Operato
         level = levels[depth]
 
         def left(guess: Array) -> Array:
-            return right - times(team, level.matrix, guess)
+            image = times(team, level.matrix, guess)
+            return np.subtract(right, image, out=image)
 
         guess = level.damping * right
         for _ in range(2 if depth else 1):  # Below the top, a second visit costs little and keeps the cycle sharp.
             guess += times(team, level.up, cycle(times(team, level.down, left(guess)), depth + 1))
-            guess += level.damping * left(guess)
+            guess += left(guess) * level.damping
         return guess
 
     return cycle

@@ -49,7 +49,8 @@ class Whole:
         return in_lanes(partial(times, self._team, self._matrix), block, 4)
 
     def rough_inverse(self, shift: float) -> Operator:
-        return partial(in_lanes, multigrid(self._team, self._matrix, self.null[:, 0], self._shape.is_long), n_lanes=4)
+        cycle = multigrid(self._team, self._matrix, self.null[:, 0], 4, blended=self._shape.is_long)
+        return partial(in_lanes, cycle, n_lanes=4)
 
 
 def _factor(matrix: Sparse, pivot: bool) -> Solve:
@@ -73,7 +74,7 @@ class _Krylov:
         # The quickest come first, but can fail. If there is no other path, a slow and steady method then takes over.
         self._methods: list[Callable[[bool, Array], Array | None]] = [self._bicgstab, *[self._lsqr] * patient]
         if shape.is_long:
-            cycles = [multigrid(team, each, np.ones(n), blended=False) for each in both]
+            cycles = [multigrid(team, each, np.ones(n), 2, blended=False) for each in both]
             self._methods.insert(0, partial(self._by_multigrid, cycles, int(2 * shape.diameter)))
         self._chosen = False
 
