@@ -3,6 +3,7 @@
 PyAMG finds the aggregates. Its own cycle takes one vector at a time, on one thread.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +11,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Sparse
+from mfpipe.arrays import Array, Sparse, with_values
 from mfpipe.execution.threads import Team
 from mfpipe.kernels.products import multiply
 from mfpipe.solvers.vectors import Operator
@@ -22,7 +23,8 @@ DAMPING = 1.8  # Over a row's absolute sum. Up to 2 is stable.
 
 def times(team: Team, matrix: Sparse, lanes: Array) -> Array:
     n, products = matrix.shape[0], np.empty((matrix.shape[0], lanes.shape[1]))
-    team.share(partial(multiply, matrix, lanes, products), n, max(-(-n // team.size), n * WORTH_A_THREAD // matrix.nnz))
+    n_shares = min(team.size, matrix.nnz // WORTH_A_THREAD + 1)
+    team.share(partial(multiply, matrix, lanes, products), n, math.ceil(n / n_shares))
     return products
 
 
@@ -43,7 +45,7 @@ def multigrid(team: Team, matrix: Sparse, null: Array, n_lanes: int, blended: bo
 
     levels = []
     while matrix.shape[0] > COARSEST:
-        damping = DAMPING / (np.add.reduceat(np.abs(matrix.data), matrix.indptr[:-1]) + 1e-300)
+        damping = DAMPING / (with_values(matrix, np.abs(matrix.data)).sum(axis=1) + 1e-300)
         up = sp.diags_array(null) @ standard_aggregation(matrix)[0]
         null = np.sqrt(up.power(2).sum(axis=0))
         up = up @ sp.diags_array(1 / null)
