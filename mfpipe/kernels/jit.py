@@ -10,8 +10,8 @@ from numba.extending import intrinsic
 
 # llvmlite never frees a pass manager, since an empty method hides the one that would. A first run, which compiles,
 # would keep 100 MiB of them against its budget.
-for _manager in (newpassmanagers.ModulePassManager, newpassmanagers.FunctionPassManager):
-    _manager._dispose = newpassmanagers.NewPassManager._dispose
+if _dispose := vars(newpassmanagers.NewPassManager).get("_dispose"):
+    newpassmanagers.ModulePassManager._dispose = newpassmanagers.FunctionPassManager._dispose = _dispose
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "cache": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 

@@ -1,6 +1,7 @@
 """Shortlists miss no pair that float64 brute force finds, and add few."""
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
@@ -68,8 +69,9 @@ def test_the_nearest_row_is_found_among_tight_clusters_and_wild_rows(seed, n, wi
     np.testing.assert_allclose(distances[np.arange(40), nearest_row(rows[:40], rows[40:])], distances.min(axis=1))
 
 
-def test_rounding_errors_that_all_point_one_way_lose_no_pair():
-    base = np.full((2, 64), 100.499, np.float32) * np.float32([[1], [-1]])
+@pytest.mark.parametrize("width", [64, 128, 387])
+def test_rounding_errors_and_products_that_all_point_one_way_lose_no_pair(width):
+    base = np.full((2, width), 100.499, np.float32) * np.float32([[1], [-1]])
     base[:, 0] = 127, -127
     reach = cdist(1.5 * base, base).min(axis=1)
     assert marked(within_reach(1.5 * base, np.arange(2), reach, base), (2, 2)).diagonal().all()
