@@ -27,5 +27,5 @@ $(BIN)/python:
 # pip would compile on one core. A few libraries ship files for other versions of Python, which fail harmlessly.
 .venv/base .venv/test .venv/benchmarks: .venv/%: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".$(if $(filter base,$*),,[$*])"
-	-$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib
+	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 	touch $@
