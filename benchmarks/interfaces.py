@@ -111,7 +111,7 @@ def interfaces_100k(bench):
 
 
 def interfaces_1m(bench):
-    """The interfaces add the same to every method, so only Isomap goes through them all."""
+    """To keep this short, only Isomap goes through every interface."""
     _everywhere(bench, workload := windows(bench.scratch, 10**6), ["isomap"])
     for method in (each for each in get_args(MethodName) if each not in ("isomap", "tsne", *NEURAL)):
         report(f"{method}, {workload.name}", bench.ours(workload, "--method", method))

@@ -41,7 +41,7 @@ class System(Protocol):
 
     def times(self, block: Vectors) -> Vectors: ...
 
-    def rough_inverse(self, shift: float) -> Operator: ...
+    def rough_inverse(self) -> Operator: ...
 
 
 def pose(
@@ -56,7 +56,7 @@ def pose(
         solve = system.shifted(shift)
         problem = Eigenproblem(space, lambda block: outside(space, solve(block, False), null), null)
         return problem, lambda values: np.maximum(1 / values - shift, 0)
-    precondition = system.rough_inverse(shift)
+    precondition = system.rough_inverse()
     accuracy = Accuracy(angle=1e-3, floor=1e3 * shift, most_steps=20_000 if last_chance else 3000)
     return Eigenproblem(space, lambda block: system.times(block) * -1, null, accuracy, precondition), np.abs
 

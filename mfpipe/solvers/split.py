@@ -15,7 +15,7 @@ from mfpipe.solvers.components import Components
 from mfpipe.solvers.dissection import Diagonal, SplitFactor
 from mfpipe.solvers.linear import STALLED, bicgstab, most_visited
 from mfpipe.solvers.parts import Parts, Piece, dissect, in_order
-from mfpipe.solvers.problems import Solve
+from mfpipe.solvers.problems import SHIFT, Solve
 from mfpipe.solvers.shapes import Shape
 from mfpipe.solvers.vectors import InStore, Operator, Pass, Tall, norms
 from mfpipe.store import Outputs, Segments, Step
@@ -60,7 +60,8 @@ class Split:
     def times(self, block: Tall) -> Tall:
         return self._product(self.space, False, -1, block)
 
-    def rough_inverse(self, shift: float) -> Operator:
+    def rough_inverse(self) -> Operator:
+        shift = SHIFT * self.mean_diagonal
         return lambda block: Tall.of(self.space.run("scale", _by_diagonal, self.members, shift, block), block.width)
 
     @cached_property

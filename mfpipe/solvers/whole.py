@@ -48,7 +48,7 @@ class Whole:
     def times(self, block: Array) -> Array:
         return in_lanes(partial(times, self._team, self._matrix), block, 4)
 
-    def rough_inverse(self, shift: float) -> Operator:
+    def rough_inverse(self) -> Operator:
         cycle = multigrid(self._team, self._matrix, self.null[:, 0], 4, blended=self._shape.is_long)
         return partial(in_lanes, cycle, n_lanes=4)
 
