@@ -1,7 +1,6 @@
-PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench constraints interpreter
 
 demo: .venv/base
 	$(BIN)/mfpipe demo
@@ -21,11 +20,19 @@ lint: .venv/test
 bench: .venv/test .venv/benchmarks
 	$(BIN)/python -m benchmarks $(NAMES)
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+# Pin the latest release of every library. This needs uv.
+constraints:
+	uv pip compile pyproject.toml --quiet --all-extras --upgrade --only-binary :all: --no-annotate \
+		--python-version $$(cat .python-version) --custom-compile-command "make constraints" -o constraints.txt
 
-# pip would compile on one core. A few libraries ship files for other versions of Python, which fail harmlessly.
-.venv/base .venv/test .venv/benchmarks: .venv/%: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".$(if $(filter base,$*),,[$*])"
+# This is checked on every run. A new .venv has a new pyvenv.cfg, so the libraries are then installed again.
+.venv/pyvenv.cfg: interpreter
+	@scripts/make-venv
+
+# Only wheels, so that no library is built here. pip would compile their bytecode on one core. A few ship files for
+# other versions of Python, which fail harmlessly.
+.venv/base .venv/test .venv/benchmarks: .venv/%: pyproject.toml constraints.txt .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --no-compile --only-binary :all: --constraint constraints.txt \
+		--editable ".$(if $(filter base,$*),,[$*])"
 	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 	touch $@

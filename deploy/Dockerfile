@@ -1,12 +1,12 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag mfpipe .
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY mfpipe mfpipe
 RUN python -m venv /opt/venv \
-    && /opt/venv/bin/pip install --no-cache-dir --constraint constraints.txt ".[s3]"
+    && /opt/venv/bin/pip install --no-cache-dir --only-binary :all: --constraint constraints.txt ".[s3]"
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 # The user who owns the mounted data.
 ARG UID=1000
 RUN useradd --no-log-init --create-home --uid "$UID" mfpipe \

@@ -16,7 +16,7 @@ spec:
         fsGroup: 1000
       containers:
         - name: scheduler
-          image: &image mfpipe:0.1.0
+          image: &image mfpipe:0.2.0
           args: [dask, scheduler]
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from mfpipe.api import Result, compare, dimension, embed, graph, open
     from mfpipe.estimators import Isomap, LocallyLinearEmbedding, SpectralEmbedding
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ConvergenceError",
     "InputError",

@@ -26,7 +26,7 @@ from mfpipe.store import Store
 if TYPE_CHECKING:
     import zarr
 
-Address = str | os.PathLike[str]
+type Address = str | os.PathLike[str]
 
 
 class Result:
@@ -40,12 +40,12 @@ class Result:
         return f"<mfpipe.Result {name!r}: {n:,} rows by {d} in {store}>"
 
     @cached_property
-    def embedding(self) -> "zarr.Array[Any]":
+    def embedding(self) -> zarr.Array[Any]:
         """(n_rows, n_components) float64, in input order and read-only. `embedding[:]` loads it."""
         return self._array("embedding")
 
     @cached_property
-    def piece(self) -> "zarr.Array[Any]":
+    def piece(self) -> zarr.Array[Any]:
         """(n_rows,) the piece of the graph that each row lies in, largest first; -1 if it has no coordinates."""
         return self._array("piece")
 
@@ -139,7 +139,7 @@ class Result:
         """An array that has gone tomorrow is not worth a checkpoint, and so needs no right to write to the store."""
         return _store_in_passing(None, None) if passing else contextlib.nullcontext(self._fitted.store)
 
-    def _array(self, name: str) -> "zarr.Array[Any]":
+    def _array(self, name: str) -> zarr.Array[Any]:
         import zarr
 
         self._fitted.check()  # Zarr would read a missing chunk as if it were there.

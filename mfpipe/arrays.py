@@ -1,15 +1,15 @@
 """The array types that every layer passes around, and what is done alike to dense and sparse rows."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import scipy.sparse as sp
 
-Array: TypeAlias = npt.NDArray[Any]
-Sparse: TypeAlias = sp.csr_array
-Rows: TypeAlias = Array | Sparse
+type Array = npt.NDArray[Any]
+type Sparse = sp.csr_array
+type Rows = Array | Sparse
 
 
 def stack(parts: Sequence[Rows]) -> Rows:

@@ -5,15 +5,13 @@ import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from cyclopts import Parameter
 from pydantic.fields import FieldInfo
 
 from mfpipe.errors import InputError
 from mfpipe.settings import DEFAULT_STORE, Choosing, Options, Serving, read_config
-
-Model = TypeVar("Model", bound=Options)
 
 COMMON: dict[str, Any] = {
     "source": Annotated[str | None, Parameter(name="INPUT", help="The data: a path or URL.")],
@@ -30,7 +28,7 @@ COMMON: dict[str, Any] = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Request(Generic[Model]):
+class Request[Model: Options]:
     """All that a command was told."""
 
     settings: Model

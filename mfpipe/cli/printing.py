@@ -7,7 +7,7 @@ from typing import Any
 from mfpipe.cli.options import Request
 from mfpipe.settings import readable
 
-Found = dict[str, Any]
+type Found = dict[str, Any]
 SCORES = {
     "trustworthiness": "trust",
     "continuity": "contin.",

@@ -77,7 +77,7 @@ class Limits:
     cache: int
 
     @classmethod
-    def within(cls, size: Size, cost: Cost) -> "Limits":
+    def within(cls, size: Size, cost: Cost) -> Limits:
         spare = size.room + LEAST_CACHE - cost.shared
         tasks = int(max(1, min(size.threads, spare // max(cost.task, 1))))
         wanted = min(max(cost.cache, RECEIPT_BYTES), CACHE_BYTES * max(1, tasks // 2))

@@ -12,8 +12,8 @@ from mfpipe.execution.machine import trim
 from mfpipe.execution.threads import single_threaded
 from mfpipe.store import cache
 
-Task = Callable[[int], Any]
-Done = Callable[[int, Any], None]
+type Task = Callable[[int], Any]
+type Done = Callable[[int, Any], None]
 
 WINDOW = 1024  # The most tasks that a scheduler is given at once, however many blocks there are.
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-Status = Literal["computed", "resumed", "reused"]
+type Status = Literal["computed", "resumed", "reused"]
 
 
 @dataclass(frozen=True)

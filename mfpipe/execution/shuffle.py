@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from mfpipe.arrays import Array, stack
 from mfpipe.execution.job import Job
 from mfpipe.store import Outputs, Segments, Step
 
-Columns: TypeAlias = dict[str, Any]  # Dense or sparse arrays that describe the same rows.
-Send: TypeAlias = Callable[[int], tuple[Array, Columns]]
+type Columns = dict[str, Any]  # Dense or sparse arrays that describe the same rows.
+type Send = Callable[[int], tuple[Array, Columns]]
 
 # A task reads from at most this many others. More sources go through relays, so that the number of reads grows
 # with the blocks and not with their square.

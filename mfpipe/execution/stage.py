@@ -3,14 +3,14 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from mfpipe.execution.cost import Cost, Size
 
 # JSON values for the manifest. Those under "summary" are shown to the user, and "notes" are printed as they are.
 # Those under "size" improve the Size from which later stages project their costs, "auto" settles options that
 # were left to the data, and "findings" are problems with the embedding, by kind.
-Facts: TypeAlias = dict[str, Any]
+type Facts = dict[str, Any]
 
 
 @dataclass(frozen=True)

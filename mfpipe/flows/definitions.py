@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 from prefect import Flow
@@ -20,8 +20,6 @@ from mfpipe.pipeline.update import update_result
 from mfpipe.report.picture import as_data_url
 from mfpipe.settings import DEFAULT_STORE, Settings, Updating
 from mfpipe.store import Store
-
-Model = TypeVar("Model", bound=Settings)
 
 
 class AddressFlow(Flow[..., dict[str, Any]]):
@@ -57,7 +55,7 @@ def _plain(parameters: dict[str, Any]) -> dict[str, Any]:
     return plain
 
 
-def _given(model: type[Model], settings: Settings | None) -> Model:
+def _given[Model: Settings](model: type[Model], settings: Settings | None) -> Model:
     return model.parse(settings.changed if settings else {})
 
 

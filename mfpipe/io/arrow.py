@@ -17,7 +17,7 @@ from mfpipe.settings import Reading
 HEAD_ROWS = 256
 _ELEMENT = re.compile(r"(.*)\[(\d+)\]")
 
-Fault = tuple[int, int | None, str]
+type Fault = tuple[int, int | None, str]
 
 
 class Picker(Layout):

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from mfpipe.errors import InputError
 from mfpipe.settings import Reading
 
-Kind = Literal["integer", "real", "vector", "flag", "text", "other"]
+type Kind = Literal["integer", "real", "vector", "flag", "text", "other"]
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NULL", "null", "None", "?", "-")
 INTEGER = re.compile(r"[-+]?[0-9]+")

@@ -51,7 +51,7 @@ class File:
     def suffixes(self) -> list[str]:
         return self.name.split("::")[0].rstrip("/").rpartition("/")[2].lower().split(".")[1:]
 
-    def beside(self, path: str) -> "File":
+    def beside(self, path: str) -> File:
         """Another path on the same file system, with the same credentials."""
         fs, own = self.locate()
         if "://" not in self.url:
@@ -102,7 +102,7 @@ class File:
         """Blame the input for whatever fails inside, unless trying again may help."""
         try:
             yield
-        except (MfpipeError, MemoryError):
+        except MfpipeError, MemoryError:
             raise
         except Exception as error:  # Each library has its own errors for a corrupt file, down to KeyError.
             detail = self._scrub(str(error)).strip().rstrip(".") or type(error).__name__

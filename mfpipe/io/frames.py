@@ -52,7 +52,7 @@ class FrameTable(Table):
         part = column.iloc[start:stop]
         try:
             return pa.array(part, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # Objects of several types.
+        except pa.ArrowException, OverflowError:  # Objects of several types.
             return pa.array([str(cell) for cell in part], pa.string())
 
 

@@ -12,7 +12,7 @@ from mfpipe.arrays import Array, Sparse, from_counts, tiles
 
 PIECE_VALUES = 2**21
 
-Entries = tuple[Array, Array, Array]  # Values, rows, columns.
+type Entries = tuple[Array, Array, Array]  # Values, rows, columns.
 
 
 def csr_rows(data: Any, indices: Any, ends: Array, width: int) -> Sparse:

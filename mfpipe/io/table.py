@@ -27,7 +27,7 @@ class Layout:
     left_out: Sequence[str] = ()  # Columns that were passed over without the user's asking.
     numbers: Sequence[int] | None = None  # Where the columns lie in the input, if they have no names.
 
-    def adopt(self, other: "Layout") -> None:
+    def adopt(self, other: Layout) -> None:
         for field in Layout.__annotations__:
             setattr(self, field, getattr(other, field))
 

@@ -26,7 +26,7 @@ class Moments:
         centred -= (mean := np.ones(n) @ centred / n)
         return cls(n, mean, np.einsum("ij,ij->j", centred, centred) if diagonal else centred.T @ centred)
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         """The update of Chan, Golub and LeVeque, which does not cancel far from the origin."""
         count, step = self.count + other.count, other.mean - self.mean
         between = step**2 if self.scatter.ndim == 1 else np.outer(step, step)

@@ -22,7 +22,7 @@ class Points:
     sketch: Array
     ids: Array  # -1 for a query that is not a stored row.
 
-    def __getitem__(self, which: Array | slice) -> "Points":
+    def __getitem__(self, which: Array | slice) -> Points:
         rows = self.rows[which]
         return Points(rows, rows if self.sketch is self.rows else self.sketch[which], self.ids[which])
 

@@ -33,7 +33,7 @@ FIGURES = (
     "finding_kinds",
 )
 
-Trial = tuple[str, int | None, int]  # A method, its k if it has a graph, and a seed.
+type Trial = tuple[str, int | None, int]  # A method, its k if it has a graph, and a seed.
 
 
 def compare(source: Any, store: Store, settings: Any, monitor: Monitor) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from mfpipe.store import Checkpoint, Step
 from mfpipe.store.files import Files
 
 # A shard's `address` and `stamp`, the `ingest` and `rows` checkpoints that hold it, and its `start` and `n_rows` there.
-Entry = dict[str, Any]
-Part = tuple[Step, Step, int, slice]  # The steps with ids and with coordinates, a block of them, and its rows.
+type Entry = dict[str, Any]
+type Part = tuple[Step, Step, int, slice]  # The steps with ids and with coordinates, a block of them, and its rows.
 
 
 def entries(stamps: dict[str, str], counts: list[int], ingest: Checkpoint, rows: Checkpoint) -> list[Entry]:

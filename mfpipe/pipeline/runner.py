@@ -5,7 +5,7 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from mfpipe.errors import InputError
 from mfpipe.execution import Facts, Job, Monitor, Size, Stage
@@ -18,8 +18,6 @@ from mfpipe.pipeline.budget import require_room, size_of
 from mfpipe.settings import Resources
 from mfpipe.store import Checkpoint, DamageError, Store
 from mfpipe.store.lease import Lease
-
-T = TypeVar("T")
 
 MOST_REPAIRS = 50
 PAUSES = (1, 4, 15)  # Seconds. The S3 client has already tried each request several times.
@@ -50,7 +48,7 @@ class Runner:
         )
         return dataclasses.replace(size, memory=self.executor.memory, base=base, threads=self.executor.threads)
 
-    def repairing(self, work: Callable[[], T]) -> T:
+    def repairing[T](self, work: Callable[[], T]) -> T:
         """Do `work`, which walks stages. After damage, or a passing fault of object storage, walk them again: each
         stage then mends itself."""
         pauses = [] if self.store.files.local else list(PAUSES)
@@ -177,6 +175,6 @@ def running(store: Store, resources: Resources, monitor: Monitor) -> Iterator[Ru
             runner.lease.release()
 
 
-def run_job(store: Store, resources: Resources, monitor: Monitor, work: Callable[[Runner], T]) -> T:
+def run_job[T](store: Store, resources: Resources, monitor: Monitor, work: Callable[[Runner], T]) -> T:
     with running(store, resources, monitor) as runner:
         return runner.repairing(partial(work, runner))

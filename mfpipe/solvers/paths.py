@@ -24,8 +24,8 @@ from mfpipe.store import Checkpoint, Outputs, Segments, Step, cache
 
 PART_LANES = 64  # In a task on a part with few edges to others.
 
-Written = tuple[Step, int]  # A step and a block.
-Latest = dict[int, Written]  # For each lane that has reached a part.
+type Written = tuple[Step, int]  # A step and a block.
+type Latest = dict[int, Written]  # For each lane that has reached a part.
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@
 """
 
 from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from mfpipe.solvers.vectors import Operator, Space, Vectors, norms, outside
 
 SHIFT = 1e-14  # Of the mean diagonal: just above the rounding of a symmetric matrix.
 
-Solve: TypeAlias = Callable[[Vectors, bool], Vectors]  # With the matrix, or if told to with its transpose.
+type Solve = Callable[[Vectors, bool], Vectors]  # With the matrix, or if told to with its transpose.
 
 
 class System(Protocol):

@@ -12,7 +12,7 @@ from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.paths import Paths, Sources, shortest_paths
 from mfpipe.store import Outputs, Step
 
-Kind = Literal["normal", "laplacian", "alignment"]
+type Kind = Literal["normal", "laplacian", "alignment"]
 
 QUICK_TO_FACTOR = 5000  # Rows.
 

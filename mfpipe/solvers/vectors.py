@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.linalg
@@ -14,8 +14,8 @@ from mfpipe.store import Outputs, Step
 from mfpipe.store.checkpoint import digest
 
 # An (n, b) array or a `Tall`. Either can be added, scaled by column, and cut into or given columns.
-Vectors: TypeAlias = Any
-Operator: TypeAlias = Callable[[Vectors], Vectors]
+type Vectors = Any
+type Operator = Callable[[Vectors], Vectors]
 
 
 class Space(Protocol):
@@ -94,28 +94,28 @@ class Tall:
         self.terms, self.width = {source: mixture for source, mixture in terms.items() if mixture.any()}, width
 
     @classmethod
-    def of(cls, source: Pass, width: int) -> "Tall":
+    def of(cls, source: Pass, width: int) -> Tall:
         return cls({source: np.eye(width)}, width)
 
-    def __add__(self, other: "Tall") -> "Tall":
+    def __add__(self, other: Tall) -> Tall:
         shared = {each: mixture + other.terms[each] for each, mixture in self.terms.items() if each in other.terms}
         return Tall(self.terms | other.terms | shared, self.width)
 
-    def __mul__(self, factors: Array | float) -> "Tall":
+    def __mul__(self, factors: Array | float) -> Tall:
         return Tall({source: mixture * factors for source, mixture in self.terms.items()}, self.width)
 
     __rmul__ = __mul__
 
-    def __sub__(self, other: "Tall") -> "Tall":
+    def __sub__(self, other: Tall) -> Tall:
         return self + other * -1
 
-    def __matmul__(self, small: Array) -> "Tall":
+    def __matmul__(self, small: Array) -> Tall:
         return Tall({source: mixture @ small for source, mixture in self.terms.items()}, small.shape[1])
 
-    def __getitem__(self, where: tuple[slice, slice]) -> "Tall":
+    def __getitem__(self, where: tuple[slice, slice]) -> Tall:
         return self @ np.eye(self.width)[where]
 
-    def __setitem__(self, where: tuple[slice, slice], columns: "Tall") -> None:
+    def __setitem__(self, where: tuple[slice, slice], columns: Tall) -> None:
         spread = np.eye(self.width)[where].T
         self.terms = (self * (1 - spread.sum(axis=0)) + columns @ spread).terms
 
@@ -152,7 +152,7 @@ class InStore:
         self._unfreed[step] = weakref.ref(made := Pass(step))
         return made
 
-    def at_length(self, label: str, work: Callable[["InStore", Tall], Tall], block: Tall) -> Tall:
+    def at_length(self, label: str, work: Callable[[InStore, Tall], Tall], block: Tall) -> Tall:
         """`work(space, block)`, which takes many passes. Once it is done, only its result is kept."""
         name = self._next(label, [block])
         step, inner = self.job.checkpoint.step(name), InStore(self.job, self.members, self.n_parts, name)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,7 +19,7 @@ from mfpipe.store import Outputs
 
 # From (m, k, k) Gram matrices about each row to (m, k + 1, k + 1) penalties on the row, first, and its neighbours.
 # With the row in its own patch, every row is in some patch, and no outlier can make the sum singular.
-Penalty: TypeAlias = Callable[[Array], Array]
+type Penalty = Callable[[Array], Array]
 
 PLACING_RIDGE = 1e-3
 LOOSE = 1e-3  # The weight of the plain spring that holds a patch too small for the method.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -75,9 +74,9 @@ class Scene:
 
 
 # (d, n) float32 arrays by name: the `points`, and whatever else an optimiser carries from one turn to the next.
-State: TypeAlias = dict[str, Array]
+type State = dict[str, Array]
 # Changes the state in place for some turns.
-Optimiser: TypeAlias = Callable[[Scene, State, range], None]
+type Optimiser = Callable[[Scene, State, range], None]
 
 
 def lay_out_points(

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -20,7 +19,7 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.05, 4096
 FEWEST_HELD_OUT = 10  # With fewer, training is judged on its own rows.
 
 # The examples to be made from some rows of a block, given their positions, a random generator and the block.
-Examples: TypeAlias = Callable[[Array, np.random.Generator, int], Rows]
+type Examples = Callable[[Array, np.random.Generator, int], Rows]
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,10 @@ class Model:
     """`model["mds"]` is a checkpoint. That of `fit` has the `coordinates` of each piece."""
 
     checkpoints: dict[str, Checkpoint]
-    place: Callable[["Model", Newcomers], Array]
-    invert: Callable[["Model", Array], Array] | None
-    log_density: Callable[["Model", Rows], Array] | None
-    generate: Callable[["Model", int, np.random.Generator], Array] | None
+    place: Callable[[Model, Newcomers], Array]
+    invert: Callable[[Model, Array], Array] | None
+    log_density: Callable[[Model, Rows], Array] | None
+    generate: Callable[[Model, int, np.random.Generator], Array] | None
 
     def __getitem__(self, stage: str) -> Checkpoint:
         return self.checkpoints[stage]

@@ -17,10 +17,18 @@ from mfpipe.execution import MIB
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.store import Outputs, Step, cache
 
-LIBRARY_BYTES = (1500 if torch.version.cuda else 330) * MIB  # What PyTorch adds to a process.
+
+def _library_bytes() -> int:
+    """What PyTorch adds to a process that trains. Its CUDA build is larger, and loads more still to use a GPU."""
+    if not torch.version.cuda:
+        return 330 * MIB
+    return (1500 if torch.cuda.device_count() else 720) * MIB
+
+
+LIBRARY_BYTES = _library_bytes()
 HIDDEN = (256, 128, 128)
 
-Noise = Callable[..., Tensor]  # Standard normal numbers of a shape, on the network's device.
+type Noise = Callable[..., Tensor]  # Standard normal numbers of a shape, on the network's device.
 
 _seeding = threading.Lock()
 
@@ -96,7 +104,7 @@ class Trained:
     step: Step
 
     @classmethod
-    def of(cls, kind: type[Network], model: Model) -> "Trained":
+    def of(cls, kind: type[Network], model: Model) -> Trained:
         return cls(kind, model["fit"].step("network"))
 
     def __call__(self, action: str, rows: Array) -> Array:

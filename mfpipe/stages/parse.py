@@ -18,7 +18,7 @@ from mfpipe.store.checkpoint import digest
 
 HASH_BYTES = 2**26
 
-Shard = tuple[Stream, File | None]  # One in memory has no file.
+type Shard = tuple[Stream, File | None]  # One in memory has no file.
 
 
 def identify(job: Job, shards: Sequence[Shard], options: Any) -> str:
@@ -150,6 +150,6 @@ def _integers_if_exact(ids: Array) -> Array:
     """Integers only if they spell the same text again, which 007 does not."""
     try:
         integers = ids.astype(np.int64)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return ids
     return integers if (integers.astype("T") == ids).all() else ids

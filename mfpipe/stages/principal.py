@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from mfpipe.solvers.lanczos import Accuracy, Eigenproblem, largest_eigenpairs
 from mfpipe.solvers.vectors import InMemory
 from mfpipe.store import Outputs, Step
 
-Read: TypeAlias = Callable[[int], Rows]
+type Read = Callable[[int], Rows]
 
 NARROW = 2048  # Up to this many columns, one pass builds the whole covariance.
 MOST_TASKS = 32  # In a pass. Each stores a matrix of its own.

@@ -29,7 +29,7 @@ class Effort:
     probe: float | None = None
     widen: float | None = None
 
-    def wider(self) -> "Effort":
+    def wider(self) -> Effort:
         probe = None if self.probe is None or self.probe > 1.5 else 1.3 * self.probe
         return Effort(probe, None if self.widen is None or self.widen > 1.4 else 2 * self.widen - 1)
 

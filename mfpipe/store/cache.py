@@ -3,9 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class BlockCache:
@@ -17,7 +15,7 @@ class BlockCache:
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, load: Callable[[], T], size: Callable[[T], int]) -> T:
+    def get[T](self, key: Hashable, load: Callable[[], T], size: Callable[[T], int]) -> T:
         with self._lock:
             if key in self._entries:
                 self._entries.move_to_end(key)
@@ -51,7 +49,7 @@ class Resident:
         self._held: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
-    def get(self, key: Hashable, build: Callable[[], T]) -> T:
+    def get[T](self, key: Hashable, build: Callable[[], T]) -> T:
         with self._lock:
             if key not in self._held:
                 self._held.clear()

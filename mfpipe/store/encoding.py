@@ -83,7 +83,7 @@ def check_array(files: Files, stored: Stored) -> None:
         raw = files.read(stored["path"], 0, size + 5)
         metadata = json.loads(files.fs.cat_file(files.locate(f"{folder}/zarr.json")))
         whole = metadata.pop("attributes") == {"crc32c": google_crc32c.value(json.dumps(metadata).encode())}
-    except (FileNotFoundError, ValueError, KeyError):
+    except FileNotFoundError, ValueError, KeyError:
         raise DamageError(stored["path"]) from None
     if not whole or _checksums(raw, stored["bounds"]) != stored["crc32c"] or bytes(raw[size:]) != _trailer(raw[:size]):
         raise DamageError(stored["path"])

@@ -96,7 +96,7 @@ class Files:
                 return sealed["content"]
         except FileNotFoundError:
             return None
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             pass
         raise DamageError(path)
 

@@ -52,7 +52,7 @@ class Store:
                 return False
             try:
                 version = json.loads(fs.cat_file(f"{root}/zarr.json"))["attributes"]["mfpipe"]["format"]
-            except (FileNotFoundError, ValueError, KeyError, TypeError):
+            except FileNotFoundError, ValueError, KeyError, TypeError:
                 pass
             else:
                 if version > FORMAT:

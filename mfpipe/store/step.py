@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,8 +15,8 @@ from mfpipe.store.files import DamageError, Files
 
 # What a task returns: dense or sparse arrays, Segments and Chunks, which are stored, and JSON values, which go into
 # the receipt.
-Outputs: TypeAlias = dict[str, Any]
-Receipt: TypeAlias = dict[str, Any]
+type Outputs = dict[str, Any]
+type Receipt = dict[str, Any]
 
 
 @dataclass(frozen=True)

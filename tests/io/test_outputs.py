@@ -25,7 +25,7 @@ READERS = {
     "npy": np.load,
     "zarr": lambda path: zarr.open(path, mode="r")[:],
     "parquet": lambda path: pd.read_parquet(path)[["isomap_1", "isomap_2"]],
-    "CSV": lambda path: pd.read_csv(path, float_precision="round_trip")[["isomap_1", "isomap_2"]],
+    "CSV": lambda path: pd.read_csv(path)[["isomap_1", "isomap_2"]],
     "h5ad": lambda path: anndata.read_h5ad(path).obsm["X_isomap"],
 }
 

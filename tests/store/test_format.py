@@ -1,6 +1,7 @@
 """A store that an earlier version wrote must open, whole. Never make the fixture again: add one for a new format.
 
 format-1.zip holds these methods' results for `swiss_roll(160)`, and what they gave for 20 rows of its part 1.
+format-1-pieces.zip, written by 343f1d9, holds results for two far rolls and a stray, and what they gave for `new` rows.
 """
 
 import shutil
@@ -23,3 +24,14 @@ def test_a_store_of_format_1_gives_what_it_gave(method):
     np.testing.assert_array_equal(result.embedding[:], expected[:160])
     np.testing.assert_allclose(result.transform(swiss_roll(20, part=1)[0]), expected[160:], atol=1e-4 * expected.std())
     assert 0.5 < result.evaluate()["trustworthiness"] <= 1
+
+
+@pytest.mark.parametrize("method", ["isomap", "lle", "ltsa", "laplacian", "umap"])
+def test_pieces_stored_in_format_1_keep_their_places(method):
+    shutil.unpack_archive(Path(__file__).with_name("format-1-pieces.zip"))
+    result, expected = mfpipe.open("store.zarr", method), np.load("expected.npz")
+    result.export("out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), expected[method])
+    placed = result.transform(expected["new"])
+    np.testing.assert_allclose(placed, expected[f"{method}-new"], atol=1e-4 * placed.std())
+    np.testing.assert_allclose(result.novelty(expected["new"]), expected[f"{method}-novelty"], rtol=1e-5)
