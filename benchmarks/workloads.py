@@ -36,7 +36,7 @@ def fashion(scratch, n):
     path = scratch / f"fashion-{n}.npy"
     if not path.exists():
         np.save(path, fashion_mnist()[0][:n].astype(np.float32))
-    return Workload(f"Fashion {_count(n)}", path, labels=fashion_mnist()[1][:n])
+    return Workload(f"Fashion {short_count(n)}", path, labels=fashion_mnist()[1][:n])
 
 
 def roll(scratch, n, n_columns=3):
@@ -48,10 +48,10 @@ def roll(scratch, n, n_columns=3):
             rows[tile], truth[tile] = swiss_roll(tile.stop - tile.start, n_columns, noise, part=part)
         rows.flush()
         np.save(truth_path, truth)
-    return Workload(f"roll {_count(n)}" + f" x {n_columns}" * (n_columns > 3), path, truth_path)
+    return Workload(f"roll {short_count(n)}" + f" x {n_columns}" * (n_columns > 3), path, truth_path)
 
 
-def _count(n):
+def short_count(n):
     return f"{n // 10**6}M" if n >= 10**6 else f"{n // 1000}k"
 
 
@@ -79,7 +79,7 @@ def windows(scratch, n):
     path = scratch / f"windows-{n}.npy"
     if not path.exists():
         np.save(path, _windows(np.random.default_rng(7), max(n, 400_000))[:n].astype(np.float32))
-    return Workload(f"windows {_count(n)}", path)
+    return Workload(f"windows {short_count(n)}", path)
 
 
 def _windows(rng, n_windows=400_000):
