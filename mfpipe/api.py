@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -20,7 +21,8 @@ from mfpipe.pipeline.export import export, sheet_of
 from mfpipe.pipeline.fit import fit, neighbor_graph
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.transform import Mapped, generate, invert, transform
-from mfpipe.settings import DEFAULT_STORE, Comparing, Reading, Resources, Sampling, Searching, Settings
+from mfpipe.settings import DEFAULT_STORE, Comparing, Reading, Resources, Sampling, Scoring, Searching, Settings
+from mfpipe.stages.placing import drift_warning
 from mfpipe.store import Store
 
 if TYPE_CHECKING:
@@ -83,7 +85,8 @@ class Result:
         return self._map(transform, new, output, options)
 
     def novelty(self, new: Any, **options: Any) -> Array:
-        """(m,) how far each new row lies from the fitted data. About 1 is like the fitted rows, and over 3 is far."""
+        """(m,) how far each new row lies from the fitted data. About 1 is like the fitted rows. A row is novel if
+        this is over `summary["novelty_threshold"]`, as 1% of the fitted rows are."""
         return np.asarray(self._map(transform, new, None, options, "novelty"))
 
     def inverse_transform(self, coordinates: Any, *, output: Address | None = None, **options: Any) -> Any:
@@ -105,13 +108,13 @@ class Result:
 
     def evaluate(self, labels: Any = None, **options: Any) -> dict[str, Any]:
         """What `mfpipe evaluate --json` prints. `labels` is a column, a key, a file, or one label for each row."""
-        return evaluate(self._fitted, labels_of(self._fitted, labels), Resources.parse(options), Monitor()).figures
+        return evaluate(self._fitted, labels_of(self._fitted, labels), Scoring.parse(options), Monitor()).figures
 
     def report(self, output: Address, labels: Any = None, **options: Any) -> None:
         """Write one .html page with the findings, or the picture alone as .png, .svg or .pdf."""
         from mfpipe.pipeline.reporting import report
 
-        report(self._fitted, os.fspath(output), labels_of(self._fitted, labels), Resources.parse(options), Monitor())
+        report(self._fitted, os.fspath(output), labels_of(self._fitted, labels), Scoring.parse(options), Monitor())
 
     def export(self, output: Address) -> None:
         """Write the coordinates to a file, in the format that its suffix names."""
@@ -133,6 +136,8 @@ class Result:
         reading = Reading.parse(options)
         with self._working_store(passing=address_of(source) is None and not reading.scheduler) as store:
             mapped = job(self._fitted, source, store, reading, Monitor(), os.fspath(output) if output else None)
+        if array == "values" and mapped.summary.get("drift", {}).get("drifted"):
+            warnings.warn(drift_warning(mapped.summary["drift"]), stacklevel=3)
         return mapped.summary if output else mapped.arrays[array]
 
     def _working_store(self, passing: bool) -> contextlib.AbstractContextManager[Store]:

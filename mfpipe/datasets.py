@@ -1,4 +1,6 @@
-"""Manifolds with known coordinates, and a score for how well an embedding recovers them."""
+"""Shapes with known coordinates or clusters, and a score for how well an embedding recovers them."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -30,3 +32,47 @@ def r_squared(embedding: Array, truth: Array) -> float:
     embedding, truth = embedding - embedding.mean(axis=0), truth - truth.mean(axis=0)
     residuals = truth - embedding @ np.linalg.lstsq(embedding, truth)[0]
     return float((1 - (residuals**2).sum(axis=0) / (truth**2).sum(axis=0)).min())
+
+
+def roll_with_strays(n: int, share: float = 0.05, n_columns: int = 3, seed: int = 0) -> tuple[Array, Array]:
+    """A Swiss roll of n rows, followed by `share * n` rows spread evenly over its box, and the roll's true coordinates."""
+    rows, truth = swiss_roll(n, n_columns, seed=seed)
+    strays = np.random.default_rng(seed).uniform(rows.min(axis=0), rows.max(axis=0), (round(share * n), n_columns))
+    return np.concatenate([rows, strays.astype(np.float32)]), truth
+
+
+def uneven_sheet(n: int, contrast: float = 1000, abrupt: bool = False, seed: int = 0) -> tuple[Array, Array]:
+    """(n, 3) rows on a bent sheet, and their (n, 2) true coordinates.
+
+    From one end to the other the density falls `contrast` times: steadily, or if `abrupt` all at once in the middle.
+    """
+    rng = np.random.default_rng(seed)
+    if abrupt:
+        along = (rng.random(n) + (rng.random(n) < 1 / (1 + contrast))) / 2
+    else:
+        along = -np.log1p(rng.random(n) * (1 / contrast - 1)) / np.log(contrast)
+    angle, height = 1.5 * np.pi * along, 20 * rng.random(n)
+    rows = np.column_stack([10 * np.cos(angle), height, 10 * np.sin(angle)])
+    return rows.astype(np.float32), np.column_stack([10 * angle, height])
+
+
+def rare_groups(
+    sizes: Sequence[int] = (6000, 3000, 200, 100, 50, 25, 15), n_columns: int = 30, seed: int = 0
+) -> tuple[Array, Array]:
+    """Round clusters of very unequal sizes, each about five times its width from the others, and each row's cluster."""
+    rng = np.random.default_rng(seed)
+    return _around(5 * rng.standard_normal((len(sizes), n_columns)), sizes, rng)
+
+
+def nested_clusters(rows_each: int = 200, n_columns: int = 50, seed: int = 0) -> tuple[Array, Array]:
+    """60 far-apart round clusters, in 4 families of 3 branches of 5, and each row's cluster."""
+    rng, centres = np.random.default_rng(seed), np.zeros((1, n_columns))
+    for n_children, spread in ((4, 16), (3, 8), (5, 4)):
+        centres = np.repeat(centres, n_children, axis=0)
+        centres += spread * rng.standard_normal(centres.shape)
+    return _around(centres, [rows_each] * len(centres), rng)
+
+
+def _around(centres: Array, sizes: Sequence[int], rng: np.random.Generator) -> tuple[Array, Array]:
+    labels = rng.permutation(np.repeat(np.arange(len(centres)), sizes))
+    return (centres[labels] + rng.standard_normal((len(labels), centres.shape[1]))).astype(np.float32), labels

@@ -172,8 +172,8 @@ class LocallyLinearEmbedding(_Embedder):
         methods = {"standard": "lle", "modified": "modified-lle", "hessian": "hessian-lle", "ltsa": "ltsa"}
         if self.method not in methods:
             raise InputError(f"method cannot be {self.method!r}. Expected one of: {', '.join(methods)}.")
-        reg = self.reg if self.method in ("standard", "modified") else None
-        return {"method": methods[self.method], "reg": reg, "solver": _solver(self.eigen_solver), "recall": self.recall}
+        solver = _solver(self.eigen_solver)
+        return {"method": methods[self.method], "reg": self.reg, "solver": solver, "recall": self.recall}
 
 
 class SpectralEmbedding(_Embedder):

@@ -20,6 +20,7 @@ from pydantic import (
 from mfpipe.errors import InputError
 
 DEFAULT_STORE = "mfpipe.zarr"
+SCORE_NEIGHBORS = 12  # One k for all methods, so that their scores can be compared.
 
 # The registry: each name is a module in mfpipe.methods, with "_" for "-".
 MethodName = Literal[
@@ -183,7 +184,9 @@ class Settings(Searching):
         "auto", description="Eigensolves: factor the matrix, or do without a factor. 'auto' chooses from the graph."
     )
     reg: Positive | Literal["auto"] = Field(
-        "auto", description="LLE: the ridge, as a share of the local Gram trace. 'auto' suits the sample's density."
+        "auto",
+        description="Eigenvector methods: 'auto' suits the data's noise and density, and may fit local means of the "
+        "rows. A number gives the textbook method, and is the ridge of LLE as a share of the local Gram trace.",
     )
 
     weights: Literal["binary", "heat"] = Field("binary", description="Laplacian eigenmaps: the weight of an edge.")
@@ -251,7 +254,13 @@ class Sampling(Choosing):
     seed: int = Field(0, ge=0, lt=2**31, description="Seed of the draw.")
 
 
-class Judging(Choosing):
+class Scoring(Resources):
+    score_neighbors: PositiveInt = Field(
+        SCORE_NEIGHBORS, description="Neighbours that the scores look at, whatever the fit's --n-neighbors."
+    )
+
+
+class Judging(Choosing, Scoring):
     labels: str | None = Field(None, description=LABELS + " Default: the fit's.")
 
 

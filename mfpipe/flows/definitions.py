@@ -18,7 +18,7 @@ from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.reporting import picture
 from mfpipe.pipeline.update import update_result
 from mfpipe.report.picture import as_data_url
-from mfpipe.settings import DEFAULT_STORE, Settings, Updating
+from mfpipe.settings import DEFAULT_STORE, Resources, Scoring, Settings, Updating
 from mfpipe.store import Store
 
 
@@ -64,7 +64,8 @@ def _judged(fitted: Fitted, summary: dict[str, Any], settings: Settings, monitor
     try:
         labels = labels_of(fitted, None)
         create_image_artifact(as_data_url(picture(fitted, labels, dpi=80)), "mfpipe-picture", "The embedding")
-        figures = evaluate(fitted, labels, settings, Monitor()).figures
+        scoring = Scoring.parse(settings.model_dump(include=set(Resources.model_fields)))
+        figures = evaluate(fitted, labels, scoring, Monitor()).figures
     except InputError as error:
         monitor.say(f"The result was not scored. {error}")
         return {}

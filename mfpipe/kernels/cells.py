@@ -25,12 +25,14 @@ class CellIndex:
 
     def __call__(self, sketch: Array) -> Array:
         cells = np.empty(len(sketch), np.int64)
-        for district, members in groups(_nearest(sketch, self._districts)):
-            cells[members] = self._around[district][_nearest(sketch[members], self._centroids[self._around[district]])]
+        for district, members in groups(nearest_centres(sketch, self._districts)):
+            cells[members] = self._around[district][
+                nearest_centres(sketch[members], self._centroids[self._around[district]])
+            ]
         return cells
 
 
-def _nearest(points: Array, centres: Array) -> Array:
+def nearest_centres(points: Array, centres: Array) -> Array:
     points, centres = np.require(points, requirements=["C", "W"]), centres.astype(points.dtype)
     found = (nearest_row(points[tile], centres) for tile in tiles(len(points), 1024))
     return np.concatenate([np.empty(0, np.int64), *found])
@@ -39,9 +41,9 @@ def _nearest(points: Array, centres: Array) -> Array:
 def fit_cells(sample: Array, n_cells: int, n_blocks: int, seed: int) -> tuple[Array, Array, Array]:
     """From distinct sketched rows: the centroids in block order, the districts that index them, and the first cell of
     each block followed by the number of cells."""
-    districts, district_of = _kmeans(sample, round(math.sqrt(n_cells)), seed)
+    districts, district_of = kmeans(sample, round(math.sqrt(n_cells)), seed)
     shares = (
-        _kmeans(sample[members], round(n_cells * len(members) / len(sample)), seed)[0]
+        kmeans(sample[members], round(n_cells * len(members) / len(sample)), seed)[0]
         for _, members in groups(district_of)
     )
     centroids = np.concatenate(list(shares))
@@ -52,16 +54,16 @@ def fit_cells(sample: Array, n_cells: int, n_blocks: int, seed: int) -> tuple[Ar
     return centroids[cells[np.concatenate(blocks)]], districts, offsets([len(block) for block in blocks])
 
 
-def _kmeans(points: Array, count: int, seed: int) -> tuple[Array, Array]:
+def kmeans(points: Array, count: int, seed: int) -> tuple[Array, Array]:
     """Centroids in float64, and the label of each point."""
     labels = np.zeros(len(points), np.int64)
     if count > 1:
         centred = (points - np.median(points[:: len(points) // 256 + 1], axis=0)).astype(np.float32)
-        kmeans = faiss.Kmeans(
+        fit = faiss.Kmeans(
             points.shape[1], count, niter=6, seed=seed, min_points_per_centroid=1, max_points_per_centroid=128
         )
-        kmeans.train(centred)
-        labels = kmeans.assign(centred)[1]
+        fit.train(centred)
+        labels = fit.assign(centred)[1]
     return _means(points, labels)
 
 

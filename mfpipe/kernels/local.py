@@ -38,11 +38,21 @@ def tangent_coordinates(grams: Array, d: int) -> Array:
     return directions - directions.mean(axis=1, keepdims=True)  # A patch of lower rank may offer the constant.
 
 
-def flat_rank(spectra: Array) -> int:
-    """The dimension of patches that are clearly flat, from their (m, k) descending eigenvalues. 0 if they are not."""
+def variance_drops(grams: Array) -> Array:
+    """For each principal direction of a typical patch, the variance along the next over that along it. Only the first
+    half are told, since any k points are flat in k directions."""
+    spectra = np.maximum(np.linalg.eigvalsh(centred(grams))[:, ::-1], 1e-300)
     half = spectra.shape[1] // 2
-    drops = np.median(spectra[:, 1 : half + 1] / np.maximum(spectra[:, :half], 1e-300), axis=0)
-    return int(np.argmax(drops < FLAT)) + 1 if (drops < FLAT).any() else 0
+    return np.median(spectra[:, 1 : half + 1] / spectra[:, :half], axis=0) if len(grams) else np.empty(0)
+
+
+def flatness(drops: Array, most: int) -> tuple[int, float]:
+    """The dimension of patches that are clearly flat in at `most` so many, or else 0, and their thickness: the drop in
+    variance where they end, or else the steepest."""
+    for direction, drop in enumerate(drops[:most]):
+        if drop < FLAT:
+            return direction + 1, float(drop)
+    return 0, float(np.min(drops[:most], initial=1))
 
 
 def barycentric_weights(grams: Array, ridge: Array, rank: int = 0) -> Array:

@@ -40,3 +40,16 @@ def triangulate(distances: Array, rows: Array, operator: Array) -> Array:
     for tile in tiles(len(rows), 2**16 // len(operator)):
         placed[tile] = np.square(distances[:, as_run(rows[tile])], dtype=np.float64).T @ operator
     return placed
+
+
+def residual_variances(true: Array, points: Array) -> list[float]:
+    """1 - r² between the true distances and those along the first 1, 2, ... axes (Tenenbaum and others, 2000).
+
+    `true` is (sources, points), and the sources are the first points.
+    """
+    squares, residuals = np.zeros(true.shape), []
+    for axis in points.T:
+        squares += (axis[: len(true), None] - axis) ** 2
+        varies = true.size and np.ptp(squares) and np.ptp(true)
+        residuals.append(float(1 - np.corrcoef(true.ravel(), np.sqrt(squares).ravel())[0, 1] ** 2) if varies else 1.0)
+    return residuals

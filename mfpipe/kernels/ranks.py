@@ -1,4 +1,7 @@
-"""Nearest rows and distance ranks against a whole block, by brute force and without an n-by-n matrix."""
+"""Nearest rows and distance ranks against a whole block, by brute force and without an n-by-n matrix.
+
+Under the "precomputed" metric, each query is a dense row of distances, and the `rows` are the numbers of its columns.
+"""
 
 from collections.abc import Iterator
 
@@ -13,23 +16,23 @@ BALL_ROWS = 384
 
 
 def nearest_in(
-    queries: Rows, own: Array, rows: Rows, k: int, manhattan: bool, within: Array | None = None
+    queries: Rows, own: Array, rows: Rows, k: int, metric: str = "euclidean", within: Array | None = None
 ) -> tuple[Array, Array]:
     """(m, k) positions and squared distances of the nearest rows, ascending. `own` is each query's own position, which
     is passed over, or -1. Rows beyond a query's squared distance `within` may be missed. Short lists end in -1."""
     positions, squares = np.full((len(own), k), -1, np.int64), np.full((len(own), k), np.inf)
-    for which, first, tile in _square_tiles(queries, rows, manhattan, squares[:, -1] if within is None else within):
+    for which, first, tile in _square_tiles(queries, rows, metric, squares[:, -1] if within is None else within):
         _keep_nearest(tile, which, own, first, positions, squares)
     return positions, squares
 
 
-def count_nearer(queries: Rows, own: Array, rows: Rows, squares: Array, manhattan: bool) -> Array:
+def count_nearer(queries: Rows, own: Array, rows: Rows, squares: Array, metric: str) -> Array:
     """(m, 2, t): for each of a query's t squared distances, the rows that are nearer, and those nearer or as near."""
     limits = np.hstack([squares * (1 - TIE), squares * (1 + TIE)])
-    if isinstance(queries, np.ndarray) and not manhattan:  # The rounding of the matrix product.
+    if _by_products(queries, metric):  # The rounding of the matrix product.
         limits += np.outer(1e-14 * squared_norms(queries - _origin(queries)), np.repeat([-1, 1], squares.shape[1]))
     counts, widest = np.zeros(limits.shape, np.int64), limits.max(axis=1)
-    for which, first, tile in _square_tiles(queries, rows, manhattan, widest):
+    for which, first, tile in _square_tiles(queries, rows, metric, widest):
         _count_below(tile, which, own, first, limits, widest, counts)
     return counts.reshape(len(own), 2, -1)
 
@@ -41,17 +44,29 @@ def ranks_from(counts: Array, k: int) -> Array:
     return np.where(tied <= 4 * k, nearer + 1, nearer + (tied + 1) / 2)
 
 
+def rank_correlation(a: Array, b: Array) -> float:
+    """Spearman's, with ties at their mean rank."""
+    x, y = (np.searchsorted(order := np.sort(each), each) + np.searchsorted(order, each, "right") for each in (a, b))
+    return float(np.corrcoef(x, y)[0, 1]) if np.ptp(x) and np.ptp(y) else 0.0
+
+
+def _by_products(queries: Rows, metric: str) -> bool:
+    return isinstance(queries, np.ndarray) and metric not in ("manhattan", "precomputed")
+
+
 def _origin(queries: Array) -> Array:
     return np.median(queries[:: len(queries) // 64 + 1], axis=0).astype(np.float64)
 
 
-def _square_tiles(queries: Rows, rows: Rows, manhattan: bool, reach: Array) -> Iterator[tuple[Array, int, Array]]:
+def _square_tiles(queries: Rows, rows: Rows, metric: str, reach: Array) -> Iterator[tuple[Array, int, Array]]:
     """Some queries, the first of some rows, and the squared distances between them."""
-    if isinstance(queries, np.ndarray) and not manhattan:
+    if _by_products(queries, metric):
         yield from _tiles_in_reach(queries, np.asarray(rows), reach)
         return
     for span in tiles(rows.shape[0], 1024):
-        if manhattan:
+        if metric == "precomputed":
+            squares = np.square(queries[:, rows[span]], dtype=np.float64, order="C")
+        elif metric == "manhattan":
             squares = all_distances(queries, rows[span], True, np.float64) ** 2
         else:
             products = dense(queries.astype(np.float64) @ rows[span].astype(np.float64).T)

@@ -8,7 +8,6 @@ import numpy as np
 from mfpipe.arrays import Array, Rows
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, stage
-from mfpipe.kernels.distances import all_distances
 from mfpipe.methods.method import Method
 from mfpipe.solvers.geodesics import Landmarks, n_lanes
 from mfpipe.stages.graph import Graph
@@ -25,9 +24,8 @@ class StraightLines(Landmarks):
     """Distances from the landmarks, which are quicker to work out again than to store."""
 
     def to_rows(self, rows: Rows) -> Array:
-        if self.cells.metric == "precomputed":
-            return np.ascontiguousarray(rows[:, self.ids].T, np.float32)
-        return all_distances(self.checkpoint.step("rows").read(0, "rows"), rows, self.cells.metric == "manhattan")
+        distances = self.cells.distances(rows, self.checkpoint.step("rows").read(0, "rows"), self.ids)
+        return np.ascontiguousarray(distances.T, np.float32)
 
     def to_block(self, block: int) -> Iterator[tuple[slice, Array]]:
         yield slice(0, self.n_lanes), self.to_rows(self.cells.points(block).rows)

@@ -2,20 +2,23 @@
 
 from functools import partial
 
+import numpy as np
+
 from mfpipe.arrays import Array, Sparse, entry_rows, with_values
 from mfpipe.execution import Facts, Job, stage
+from mfpipe.kernels.means import Scale, star_penalties
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked import BlockedMatrix
-from mfpipe.solvers.spectral import eigensolve_cost
-from mfpipe.stages.affinity import Heat, affinity_cost, laplacian_rows, one_step
-from mfpipe.stages.eigensolve import cuts_of, matrix_facts, solve
+from mfpipe.stages.affinity import Heat, affinity_cost, heat_weights, laplacian_rows, local_bandwidths, one_step
+from mfpipe.stages.eigensolve import cuts_of, matrix_facts, solve, solving_cost
 from mfpipe.stages.graph import Graph, undirected
+from mfpipe.stages.means import OnMeans
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.stages.partition import Cells
 from mfpipe.store import Checkpoint, Outputs, Step
 
 
-@stage(version=1, cost=affinity_cost, name="weights")
+@stage(version=2, cost=affinity_cost, name="weights")
 def kernel(
     job: Job,
     prepare: Checkpoint,
@@ -35,7 +38,7 @@ def kernel(
     return matrix_facts(fitted, rows) | {"bandwidth": heat.bandwidth}
 
 
-@stage(version=1, cost=partial(eigensolve_cost, kind="laplacian"))
+@stage(version=2, cost=partial(solving_cost, kind="laplacian"))
 def eigensolve(
     job: Job,
     partition: Checkpoint,
@@ -46,8 +49,20 @@ def eigensolve(
     n_components: int,
     solver: str,
     diffusion_time: float,
+    alpha: float,
+    reg: float | str,
 ) -> Facts:
-    return solve(job, "laplacian", Graph(graph, Cells(partition)), weights, cuts, n_components, solver, diffusion_time)
+    fitted = Graph(graph, Cells(partition))
+    on_means = OnMeans(partial(_kernel_of_means, alpha), n_components) if reg == "auto" else None
+    return solve(job, "laplacian", fitted, weights, cuts, n_components, solver, on_means, diffusion_time)
+
+
+def _kernel_of_means(alpha: float, scale: Scale) -> Array:
+    lengths, neighbors = np.sqrt(np.einsum("mkk->mk", scale.grams)), scale.members[:, 1:]
+    scales = lengths.mean(axis=1)
+    affinities = heat_weights(lengths, local_bandwidths(scales[:, None], scales[neighbors]))
+    discounts = (1 + affinities.sum(axis=1)) ** -alpha
+    return star_penalties(affinities * discounts[:, None] * discounts[neighbors])
 
 
 def place(model: Model, newcomers: Newcomers) -> Array:

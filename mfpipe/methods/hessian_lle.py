@@ -8,9 +8,10 @@ from mfpipe.arrays import Array
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.local import tangent_coordinates
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.stages.alignment import align, alignment_cost, patch_space, place
+from mfpipe.stages.alignment import align, alignment_cost, choose_space, of_grams, place
 from mfpipe.stages.eigensolve import solving_stages
 from mfpipe.stages.graph import Graph
+from mfpipe.stages.means import OnMeans
 from mfpipe.stages.partition import Cells
 from mfpipe.store import Checkpoint
 
@@ -18,11 +19,17 @@ from mfpipe.store import Checkpoint
 STIFFNESS = 1e-2
 
 
-@stage(version=1, cost=alignment_cost, name="weights")
-def hessians(job: Job, partition: Checkpoint, graph: Checkpoint, *, n_components: int) -> Facts:
-    fitted, least = Graph(graph, Cells(partition)), n_components * (n_components + 3) // 2 + 1
-    space = patch_space(job, fitted, "hessian-lle", n_components, least)
-    return align(job, fitted, space, partial(_curvature, d=n_components), least)
+@stage(version=2, cost=alignment_cost, name="weights")
+def hessians(job: Job, partition: Checkpoint, graph: Checkpoint, *, n_components: int, reg: float | str) -> Facts:
+    fitted, method = Graph(graph, Cells(partition)), _on_means(n_components)
+    chosen = choose_space(job, fitted, "hessian-lle", method, reg)
+    if chosen["noisy"]:
+        return chosen
+    return align(job, fitted, chosen["space"], partial(_curvature, d=n_components), method.least_neighbors)
+
+
+def _on_means(d: int) -> OnMeans:
+    return OnMeans(partial(of_grams, partial(_curvature, d=d)), d, least_neighbors=d * (d + 3) // 2 + 1)
 
 
 def _curvature(grams: Array, d: int) -> Array:
@@ -33,4 +40,4 @@ def _curvature(grams: Array, d: int) -> Array:
     return np.asarray(quadratic @ quadratic.mT + (d == 1) * STIFFNESS * (np.eye(design.shape[1]) - affine @ affine.mT))
 
 
-METHOD = Method((*ON_GRAPH, hessians, *solving_stages("alignment")), place, needs_rows=True)
+METHOD = Method((*ON_GRAPH, hessians, *solving_stages("alignment", _on_means)), place, needs_rows=True)

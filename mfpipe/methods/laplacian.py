@@ -6,18 +6,20 @@ from mfpipe.arrays import Array, with_values
 from mfpipe.errors import InputError
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.execution.shuffle import Mail
+from mfpipe.kernels.means import Scale, star_penalties
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.stages.affinity import Heat, affinity_cost, laplacian_rows, one_step
 from mfpipe.stages.edges import both_ways, incoming_matrix, reverse_edges
 from mfpipe.stages.eigensolve import matrix_facts, solving_stages
 from mfpipe.stages.graph import Graph
+from mfpipe.stages.means import OnMeans
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.stages.partition import Cells
 from mfpipe.store import Checkpoint, Outputs
 
 
-@stage(version=1, cost=affinity_cost, name="weights")
+@stage(version=2, cost=affinity_cost, name="weights")
 def affinities(
     job: Job, prepare: Checkpoint, partition: Checkpoint, graph: Checkpoint, *, weights: str, bandwidth: float | str
 ) -> Facts:
@@ -43,6 +45,14 @@ def place(model: Model, newcomers: Newcomers) -> Array:
     )
 
 
+def _on_means(d: int) -> OnMeans:
+    return OnMeans(_equal_edges, d)
+
+
+def _equal_edges(scale: Scale) -> Array:
+    return star_penalties(np.ones(scale.grams.shape[:2]))
+
+
 def _heat_block(lists: BlockedMatrix, heat: Heat, block: int) -> Outputs:
     return laplacian_rows(heat.of_block(lists, block), lists.starts[block])
 
@@ -55,4 +65,4 @@ def _binary_block(lists: BlockedMatrix, mail: Mail, block: int) -> Outputs:
     return laplacian_rows(outgoing + incoming, lists.starts[block])
 
 
-METHOD = Method((*ON_GRAPH, affinities, *solving_stages("laplacian")), place)
+METHOD = Method((*ON_GRAPH, affinities, *solving_stages("laplacian", _on_means)), place)

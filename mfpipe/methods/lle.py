@@ -5,7 +5,8 @@ import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Sparse, entry_rows
 from mfpipe.execution import Facts, Job, stage
-from mfpipe.kernels.local import tame_ridge
+from mfpipe.kernels.local import barycentric_weights, tame_ridge
+from mfpipe.kernels.means import Scale
 from mfpipe.kernels.moments import add_up, moments_by_piece
 from mfpipe.kernels.nearest import Points
 from mfpipe.methods.method import ON_GRAPH, Method
@@ -14,20 +15,22 @@ from mfpipe.stages.classes import open_classes
 from mfpipe.stages.edges import both_ways
 from mfpipe.stages.eigensolve import matrix_facts, solving_stages
 from mfpipe.stages.graph import Graph
+from mfpipe.stages.means import OnMeans, is_noisy
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.patches import barycentric, patches_cost, sample_patches
 from mfpipe.store import Checkpoint, Outputs, Step
 
 
-@stage(version=1, cost=patches_cost)
+@stage(version=2, cost=patches_cost)
 def weights(job: Job, partition: Checkpoint, graph: Checkpoint, *, reg: float | str, n_components: int) -> Facts:
     fitted = Graph(graph, Cells(partition))
     if isinstance(reg, str):
         sizes = job.map("sizes", fitted.cells.n_blocks, _sizes, fitted, keep=False)
-        rule = job.once(
-            "rule", _automatic_rule, sizes, fitted.cells.n_blocks, sample_patches(job, fitted), n_components
-        )
+        sampled = sample_patches(job, fitted)
+        rule = job.once("rule", _automatic_rule, sizes, fitted.cells.n_blocks, sampled, n_components)
+        if is_noisy(job, fitted, sampled, _on_means(n_components)):
+            return {"noisy": True}
     else:
         rule = job.once("rule", _textbook_rule, graph["n_pieces"], reg)
     if rule.read(0, "rank"):
@@ -44,6 +47,27 @@ def place(model: Model, newcomers: Newcomers) -> Array:
     """A new row keeps its place among its neighbours."""
     rule = model["weights"].step("rule")
     return model.mixed(_weights(model.cells, newcomers.points, newcomers.neighbors, newcomers.piece, rule))
+
+
+def _on_means(d: int) -> OnMeans:
+    return OnMeans(_rebuilding_errors, d)
+
+
+def _rebuilding_errors(scale: Scale) -> Array:
+    """Each patch's part of (I - W)ᵀ(I - W).
+
+    One set of weights on an even patch also rebuilds every harmonic function, and those would mix into the axes. So
+    each mean is rebuilt three times, each time without another third of its neighbours.
+    """
+    m, k = scale.grams.shape[:2]
+    errors = np.zeros((m, 3, k + 1))
+    for third in range(3):
+        used = np.flatnonzero((np.arange(k) % 3 != third) | (k < 6))
+        grams = scale.grams[:, used[:, None], used]
+        ridge = 1e-6 if scale.rank else max(1e-3, tame_ridge(grams[:256], 0))
+        errors[:, third, 0] = 1
+        errors[:, third, 1 + used] = -barycentric_weights(grams, np.full(m, ridge), scale.rank)
+    return errors.mT @ errors
 
 
 def _textbook_rule(n_pieces: int, reg: float) -> Outputs:
@@ -90,4 +114,4 @@ def _weigh_block(graph: Graph, lists: BlockedMatrix, anchors: BlockedMatrix | No
     return {"matrix": sp.eye_array(*rebuilt.shape, k=lists.starts[block], format="csr") - rebuilt}
 
 
-METHOD = Method((*ON_GRAPH, weights, *solving_stages("normal")), place, needs_rows=True)
+METHOD = Method((*ON_GRAPH, weights, *solving_stages("normal", _on_means)), place, needs_rows=True)

@@ -8,18 +8,25 @@ from mfpipe.arrays import Array
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.local import tangent_coordinates
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.stages.alignment import align, alignment_cost, patch_space, place
+from mfpipe.stages.alignment import align, alignment_cost, choose_space, of_grams, place
 from mfpipe.stages.eigensolve import solving_stages
 from mfpipe.stages.graph import Graph
+from mfpipe.stages.means import OnMeans
 from mfpipe.stages.partition import Cells
 from mfpipe.store import Checkpoint
 
 
-@stage(version=1, cost=alignment_cost, name="weights")
-def tangents(job: Job, partition: Checkpoint, graph: Checkpoint, *, n_components: int) -> Facts:
-    fitted, least = Graph(graph, Cells(partition)), n_components + 1
-    space = patch_space(job, fitted, "ltsa", n_components, least)
-    return align(job, fitted, space, partial(_off_the_plane, d=n_components), least)
+@stage(version=2, cost=alignment_cost, name="weights")
+def tangents(job: Job, partition: Checkpoint, graph: Checkpoint, *, n_components: int, reg: float | str) -> Facts:
+    fitted, method = Graph(graph, Cells(partition)), _on_means(n_components)
+    chosen = choose_space(job, fitted, "ltsa", method, reg)
+    if chosen["noisy"]:
+        return chosen
+    return align(job, fitted, chosen["space"], partial(_off_the_plane, d=n_components), method.least_neighbors)
+
+
+def _on_means(d: int) -> OnMeans:
+    return OnMeans(partial(of_grams, partial(_off_the_plane, d=d)), d, least_neighbors=d + 1)
 
 
 def _off_the_plane(grams: Array, d: int) -> Array:
@@ -28,4 +35,4 @@ def _off_the_plane(grams: Array, d: int) -> Array:
     return np.eye(tangent.shape[1]) - 1 / tangent.shape[1] - tangent @ tangent.mT
 
 
-METHOD = Method((*ON_GRAPH, tangents, *solving_stages("alignment")), place, needs_rows=True)
+METHOD = Method((*ON_GRAPH, tangents, *solving_stages("alignment", _on_means)), place, needs_rows=True)

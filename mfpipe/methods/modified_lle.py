@@ -7,10 +7,12 @@ import numpy as np
 from mfpipe.arrays import Array
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.local import barycentric_weights, leading_directions
+from mfpipe.kernels.means import Scale
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.stages.alignment import align, alignment_cost, patch_space, place
+from mfpipe.stages.alignment import align, alignment_cost, choose_space, place
 from mfpipe.stages.eigensolve import solving_stages
 from mfpipe.stages.graph import Graph
+from mfpipe.stages.means import OnMeans
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.patches import patches
 from mfpipe.store import Checkpoint, Outputs
@@ -18,26 +20,42 @@ from mfpipe.store import Checkpoint, Outputs
 MEDIAN_OF = 20_000  # Patches.
 
 
-@stage(version=1, cost=alignment_cost, name="weights")
+@stage(version=2, cost=alignment_cost, name="weights")
 def weight_sets(job: Job, partition: Checkpoint, graph: Checkpoint, *, n_components: int, reg: float | str) -> Facts:
-    fitted, least = Graph(graph, Cells(partition)), n_components + 1
-    space, n_blocks = patch_space(job, fitted, "modified-lle", n_components, least), fitted.cells.n_blocks
-    excesses = job.map("excess", n_blocks, _excess, fitted, space, n_components, keep=False)
-    usual = max(float(np.median(np.concatenate(excesses.collect("excess", n_blocks)))), 1e-12)
-    ridge = min(1e-3, max(usual, 1e-8)) if isinstance(reg, str) else reg
+    fitted, method = Graph(graph, Cells(partition)), _on_means(n_components)
+    chosen, n_blocks = choose_space(job, fitted, "modified-lle", method, reg), fitted.cells.n_blocks
+    if chosen["noisy"]:
+        return chosen
+    excesses = job.map("excess", n_blocks, _some_excesses, fitted, chosen["space"], n_components, keep=False)
+    usual, automatic = _usual_and_ridge(np.concatenate(excesses.collect("excess", n_blocks)))
+    ridge = automatic if isinstance(reg, str) else reg
     penalty = partial(_all_rebuildings, usual=usual, ridge=ridge)
-    return align(job, fitted, space, penalty, least) | {"summary": {"reg": ridge}}
+    return align(job, fitted, chosen["space"], penalty, method.least_neighbors) | {"summary": {"reg": ridge}}
 
 
-def _excess(graph: Graph, space: str, d: int, block: int) -> Outputs:
-    """For some patches, the variance beyond their first d directions, over that within them."""
-    lists, found = graph.lists.block(block), [np.empty(0)]
+def _on_means(d: int) -> OnMeans:
+    return OnMeans(partial(_rebuildings_of_means, d), d, least_neighbors=d + 1)
+
+
+def _rebuildings_of_means(d: int, scale: Scale) -> Array:
+    return _all_rebuildings(scale.grams, *_usual_and_ridge(_excesses(scale.grams, d)))
+
+
+def _some_excesses(graph: Graph, space: str, d: int, block: int) -> Outputs:
+    lists = graph.lists.block(block)
     few = np.flatnonzero(np.diff(lists.indptr) > d)[:: graph.cells.n_rows // MEDIAN_OF + 1]
-    for batch in patches(graph.cells, graph.cells.points(block)[few], lists[few], space):
-        found.append(
-            np.einsum("mkk->m", batch.grams) / (leading_directions(batch.grams, d)[0].sum(axis=1) + 1e-300) - 1
-        )
-    return {"excess": np.concatenate(found)}
+    batches = patches(graph.cells, graph.cells.points(block)[few], lists[few], space)
+    return {"excess": np.concatenate([np.empty(0), *(_excesses(batch.grams, d) for batch in batches)])}
+
+
+def _excesses(grams: Array, d: int) -> Array:
+    """The variance of each patch beyond its first d directions, over that within them."""
+    return np.asarray(np.einsum("mkk->m", grams) / (leading_directions(grams, d)[0].sum(axis=1) + 1e-300) - 1)
+
+
+def _usual_and_ridge(excesses: Array) -> tuple[float, float]:
+    usual = max(float(np.median(excesses)), 1e-12)
+    return usual, min(1e-3, max(usual, 1e-8))
 
 
 def _all_rebuildings(grams: Array, usual: float, ridge: float) -> Array:
@@ -60,4 +78,4 @@ def _all_rebuildings(grams: Array, usual: float, ridge: float) -> Array:
     return penalty
 
 
-METHOD = Method((*ON_GRAPH, weight_sets, *solving_stages("alignment")), place, needs_rows=True)
+METHOD = Method((*ON_GRAPH, weight_sets, *solving_stages("alignment", _on_means)), place, needs_rows=True)

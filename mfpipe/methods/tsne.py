@@ -11,8 +11,9 @@ from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.affinities import conditionals
 from mfpipe.kernels.mesh import Mesh, mesh_bytes
 from mfpipe.methods.method import ON_GRAPH, Method
+from mfpipe.stages.edges import symmetric_affinities
 from mfpipe.stages.graph import Graph
-from mfpipe.stages.layout import Scene, State, affinities_cost, lay_out_points, layout_cost, place, symmetric_affinities
+from mfpipe.stages.layout import Scene, State, affinities_cost, lay_out_points, layout_cost, place
 from mfpipe.stages.partition import Cells
 from mfpipe.store import Checkpoint
 
@@ -22,7 +23,7 @@ MOMENTUM = 0.8
 LONGEST_STEP = 5
 
 
-@stage(version=1, cost=affinities_cost, name="affinities")
+@stage(version=2, cost=affinities_cost, name="affinities")
 def joint_probabilities(
     job: Job, partition: Checkpoint, neighbors: Checkpoint, graph: Checkpoint, *, perplexity: float | None
 ) -> Facts:
@@ -31,7 +32,7 @@ def joint_probabilities(
         raise InputError(f"--perplexity {perplexity:g} needs more neighbours than {k}. Lower it.")
     perplexity = perplexity or max(k / 3, min(k, 3) / 1.5, 1)
     weigh = partial(conditionals, perplexity=perplexity)
-    facts = symmetric_affinities(job, Graph(graph, Cells(partition)), weigh, operator.add)
+    facts = symmetric_affinities(job, Graph(graph, Cells(partition)).lists, weigh, operator.add)
     return facts | {"summary": {"perplexity": perplexity}}
 
 
@@ -39,7 +40,7 @@ def _cost(size: Size) -> Cost:
     return dataclasses.replace(layout_cost(size), task=min(mesh_bytes(size.d), 2 * size.n**2))
 
 
-@stage(version=1, cost=_cost)
+@stage(version=2, cost=_cost)
 def layout(
     job: Job, partition: Checkpoint, graph: Checkpoint, affinities: Checkpoint, *, n_components: int, seed: int
 ) -> Facts:

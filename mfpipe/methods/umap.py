@@ -4,13 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from mfpipe.arrays import Array, Sparse
+from mfpipe.arrays import Array
 from mfpipe.execution import Facts, Job, stage
-from mfpipe.kernels.affinities import memberships
+from mfpipe.kernels.affinities import either, memberships
 from mfpipe.kernels.forces import RUN, adam_step, push_from_some
 from mfpipe.methods.method import ON_GRAPH, Method
+from mfpipe.stages.edges import symmetric_affinities
 from mfpipe.stages.graph import Graph
-from mfpipe.stages.layout import Scene, State, affinities_cost, lay_out_points, layout_cost, place, symmetric_affinities
+from mfpipe.stages.layout import Scene, State, affinities_cost, lay_out_points, layout_cost, place
 from mfpipe.stages.partition import Cells
 from mfpipe.store import Checkpoint
 
@@ -18,12 +19,12 @@ NEGATIVES = 5  # Random pairs for each unit of weight on a row's edges, as in th
 DRAWS = 24  # Those that a row meets in an epoch, weighted to stand for them.
 
 
-@stage(version=1, cost=affinities_cost, name="affinities")
+@stage(version=2, cost=affinities_cost, name="affinities")
 def fuzzy_graph(job: Job, partition: Checkpoint, graph: Checkpoint) -> Facts:
-    return symmetric_affinities(job, Graph(graph, Cells(partition)), memberships, _either)
+    return symmetric_affinities(job, Graph(graph, Cells(partition)).lists, memberships, either)
 
 
-@stage(version=1, cost=layout_cost)
+@stage(version=2, cost=layout_cost)
 def layout(
     job: Job,
     partition: Checkpoint,
@@ -38,10 +39,6 @@ def layout(
     n_epochs = 500 if fitted.cells.n_rows <= 10_000 else 200
     optimiser = partial(_descend, *_likeness(min_dist), n_epochs, seed)
     return lay_out_points(job, fitted, affinities, optimiser, n_epochs, 4, n_components, seed)
-
-
-def _either(outgoing: Sparse, incoming: Sparse) -> Sparse:
-    return outgoing + incoming - outgoing * incoming
 
 
 def _likeness(min_dist: float) -> tuple[float, float]:

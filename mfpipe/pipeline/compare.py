@@ -16,7 +16,7 @@ from mfpipe.pipeline.evaluate import Evaluation, judge
 from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.recipes import fitting_stages, refuse_unused
 from mfpipe.pipeline.runner import Runner, run_job
-from mfpipe.settings import Settings
+from mfpipe.settings import SCORE_NEIGHBORS, Settings
 from mfpipe.stages.dimension import dimension
 from mfpipe.stages.extend import extend
 from mfpipe.stages.neighbors import fewer_neighbors, neighbors
@@ -60,7 +60,7 @@ def compare(source: Any, store: Store, settings: Any, monitor: Monitor) -> dict[
             for k in sorted(settings.n_neighbors) if find_method(method).searches else [None]:
                 runner.context = dict(shared)
                 runner.options |= {"method": method, "n_neighbors": k or first.n_neighbors, "seed": seed}
-                row, found = _try(runner, recipes[method], min(settings.n_neighbors), labels)
+                row, found = _try(runner, recipes[method], labels)
                 rows.append({"method": method, "n_neighbors": k, "seed": seed} | row)
                 scored |= {(method, k, seed): found} if found else {}
         return summary | {"results": rows} | _conclusions(scored)
@@ -72,10 +72,7 @@ def _recipe(method: str) -> list[Stage]:
     return [fewer_neighbors if stage is neighbors else stage for stage in (*fitting_stages(method), extend)]
 
 
-def _try(
-    runner: Runner, stages: list[Stage], k: int, labels: Labels | None
-) -> tuple[dict[str, Any], Evaluation | None]:
-    """All trials are scored at one k, so that their figures can be compared."""
+def _try(runner: Runner, stages: list[Stage], labels: Labels | None) -> tuple[dict[str, Any], Evaluation | None]:
     started = time.perf_counter()
     try:
         runner.walk(stages)
@@ -83,7 +80,7 @@ def _try(
         return {"error": str(error)}, None
     seconds = round(time.perf_counter() - started, 3)
     runner.context["neighbors"] = runner.context["search"]  # So that the dimension is estimated only once.
-    found = judge(runner, k, labels)
+    found = judge(runner, SCORE_NEIGHBORS, labels)
     return {"seconds": seconds} | {name: found.figures[name] for name in FIGURES if name in found.figures}, found
 
 

@@ -15,7 +15,7 @@ from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.recipes import dimension_stages
 from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.report.findings import find_problems
-from mfpipe.settings import Reading, Resources, Searching
+from mfpipe.settings import Reading, Scoring, Searching
 from mfpipe.stages.dimension import dimension
 from mfpipe.stages.geometry import geometry
 from mfpipe.stages.graph import undirected
@@ -34,14 +34,14 @@ class Evaluation:
     shepard: Array  # (pairs, 2) distances in the input and in the embedding.
 
 
-def evaluate(fitted: Fitted, labels: Labels | None, resources: Resources, monitor: Monitor) -> Evaluation:
+def evaluate(fitted: Fitted, labels: Labels | None, scoring: Scoring, monitor: Monitor) -> Evaluation:
     def work(runner: Runner) -> Evaluation:
         runner.adopt(fitted.pointer)
-        found = judge(runner, fitted.pointer["settings"]["n_neighbors"], labels)
+        found = judge(runner, scoring.score_neighbors, labels)
         about = {name: fitted.summary[name] for name in ("name", "method", "n_rows")}
         return dataclasses.replace(found, figures=about | found.figures | {"stages": runner.summary()["stages"]})
 
-    return run_job(fitted.store, resources, monitor, work)
+    return run_job(fitted.store, scoring, monitor, work)
 
 
 def labels_of(fitted: Fitted, given: Any) -> Labels | None:

@@ -11,7 +11,7 @@ from mfpipe.pipeline.export import sheet_of
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.report.page import Sample, render_page
 from mfpipe.report.picture import draw_embedding, render
-from mfpipe.settings import Resources
+from mfpipe.settings import Scoring
 
 PICTURES = (".png", ".svg", ".pdf")
 HOVER_ROWS = 4000
@@ -21,13 +21,13 @@ def picture(fitted: Fitted, labels: Labels | None, kind: str = "png", dpi: int =
     return render(draw_embedding(sheet_of(fitted), labels, fitted.model["fit"]["has_units"]), kind, dpi)
 
 
-def report(fitted: Fitted, output: str, labels: Labels | None, resources: Resources, monitor: Monitor) -> list[str]:
+def report(fitted: Fitted, output: str, labels: Labels | None, scoring: Scoring, monitor: Monitor) -> list[str]:
     """Write a page, or the picture alone, which needs no scores. Returns the findings."""
     check_output(output, [".html", *PICTURES], fitted.inputs)
     if suffix_of(output) in PICTURES:
         content, findings = picture(fitted, labels, suffix_of(output)[1:]), fitted.summary["findings"]
     else:
-        found, sheet = evaluate(fitted, labels, resources, monitor), sheet_of(fitted)
+        found, sheet = evaluate(fitted, labels, scoring, monitor), sheet_of(fitted)
         shown = np.argsort(found.numbers)[:: len(found.numbers) // HOVER_ROWS + 1]
         numbers, block_rows = found.numbers[shown], fitted.model["ingest"]["block_rows"]
         ids = [f"row {number}" for number in numbers]

@@ -20,7 +20,7 @@ from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.settings import Reading, Sampling
 from mfpipe.stages.ingest import rows_per_block
 from mfpipe.stages.inverse import inverse
-from mfpipe.stages.placing import place
+from mfpipe.stages.placing import drift_warning, place
 from mfpipe.stages.sampling import sample
 from mfpipe.store import Store
 
@@ -130,6 +130,8 @@ def _map(
 
 def _delivered(fitted: Fitted, runner: Runner, sheet: Sheet, output: str | None) -> Mapped:
     summary = {"name": fitted.summary["name"], "n_rows": sheet.n_rows} | runner.summary()
+    if summary.get("drift", {}).get("drifted"):
+        runner.monitor.say(f"Warning: {drift_warning(summary['drift'])}")
     if output:
         write_sheet(output, sheet)
     columns = {} if output else {"values": sheet.values} | sheet.extras

@@ -20,7 +20,7 @@ from mfpipe.pipeline.recipes import ALWAYS_USED, stages_of
 from mfpipe.pipeline.runner import Runner, running
 from mfpipe.pipeline.transform import apply, open_new_rows
 from mfpipe.settings import Updating, flag
-from mfpipe.stages.placing import drift, place
+from mfpipe.stages.placing import drift, drift_warning, place
 from mfpipe.store import Store
 from mfpipe.store.checkpoint import digest
 
@@ -128,9 +128,7 @@ class _Update:
         found, n_placed = drift(list(self.placed.values())), sum(each["n_placed"] for each in self.placed.values())
         notes = [f"Not placed, and to be tried again: {reason}" for reason in self.waiting.values()]
         if found["drifted"]:
-            notes.append(
-                f"The new rows have drifted: {found['novel_share']:.0%} lie far from the fitted data. Consider --refit."
-            )
+            notes.append(f"{drift_warning(found)} Consider --refit.")
         return {
             "name": self.settings.result_name,
             "fitted": self.refitted,

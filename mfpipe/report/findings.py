@@ -52,7 +52,7 @@ def _repeated_axis(coordinates: Array) -> int | None:
     own = np.arange(len(coordinates))
     for axis in range(1, min(coordinates.shape[1], 4) if len(own) >= 100 else 0):
         values = coordinates[:, axis]
-        near = nearest_in(coordinates[:, :axis], own, coordinates[:, :axis], 8, False)[0]
+        near = nearest_in(coordinates[:, :axis], own, coordinates[:, :axis], 8)[0]
         if np.mean((values - values[near].mean(axis=1)) ** 2) < (1 - PREDICTABLE) * values.var():
             return axis + 1
     return None

@@ -91,6 +91,7 @@ def draw_embedding(sheet: Sheet, labels: Labels | None, to_scale: bool) -> Figur
         )
     else:
         _draw_density(axes, sheet, labels, low, high, shape)
+    axes.set_title(_left_out(sheet, low, high), fontsize=8, loc="right")
     axes.set_aspect("equal" if to_scale else "auto")
     if labels and labels.names:
         shown = [name[:32] for name in labels.names[: len(PALETTE) - 1]] + ["other"] * (
@@ -107,6 +108,19 @@ def draw_embedding(sheet: Sheet, labels: Labels | None, to_scale: bool) -> Figur
     elif labels:
         figure.colorbar(_scale_of(labels), cax=axes.inset_axes((1.02, 0, 0.02, 1))).ax.tick_params(labelsize=8)
     return figure
+
+
+def _left_out(sheet: Sheet, low: Array, high: Array) -> str:
+    """How many rows the picture does not show where they are."""
+    n_placed = n_beyond = 0
+    for points, _ in _points(sheet):
+        n_placed += len(points)
+        n_beyond += int(((points < low) | (points > high)).any(axis=1).sum())
+    counts = {
+        "beyond the frame, drawn on its edge": n_beyond,
+        "with no coordinates, not drawn": sheet.n_rows - n_placed,
+    }
+    return "; ".join(f"{n:,} row{'s' if n > 1 else ''} {what}" for what, n in counts.items() if n)
 
 
 def _dot_size(n: int) -> float:

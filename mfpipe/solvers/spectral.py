@@ -150,8 +150,10 @@ def _solve(
     request: Request, piece: int, path: str, system: System, last_chance: bool, state: Step | None = None
 ) -> tuple[Eigenpairs, Facts]:
     problem, restore = pose(request.kind, path, system, request.shape(piece), last_chance)
-    pairs = largest_eigenpairs(problem, request.count, state)
+    count = min(request.count, system.space.n - 1)  # A small piece has no more axes than that.
+    pairs = largest_eigenpairs(problem, count, state)
     values = restore(np.append(pairs.values, pairs.following)).tolist()
+    values[-1:-1] = [0.0] * (request.count - count)
     return pairs, {
         "solver": path,
         "values": values,
@@ -193,7 +195,7 @@ def _solve_bundle(
         ]
     )
     piece = request.labels.gather("piece", matrix.starts, ids)
-    vectors, parts, reports = np.empty((len(ids), request.count)), _squares(matrix.take(ids), ids, piece), []
+    vectors, parts, reports = np.zeros((len(ids), request.count)), _squares(matrix.take(ids), ids, piece), []
     for number in range(first, last):
         members, own = parts.pop(0)
         masses, shape = matrix.masses(ids[members]), request.shape(number)
@@ -207,7 +209,7 @@ def _solve_bundle(
             except ConvergenceError:
                 if path == paths[-1]:
                     raise
-        vectors[members] = pairs.vectors * np.sqrt(masses.sum() / masses[:, None])
+        vectors[members, : len(pairs.values)] = pairs.vectors * np.sqrt(masses.sum() / masses[:, None])
         reports.append(report | {"mass": float(masses.sum()), "n_parts": 1})
     return {"ids": ids, "vectors": vectors, "reports": reports}
 

@@ -26,6 +26,15 @@ def affinity_cost(size: Size) -> Cost:
     )
 
 
+def heat_weights(lengths: Array, squared_bandwidths: Array | float) -> Array:
+    return np.asarray(np.maximum(np.exp(-(lengths**2) / squared_bandwidths), FAINTEST))
+
+
+def local_bandwidths(own_scales: Array, their_scales: Array) -> Array:
+    """Squared, for edges between rows with these mean distances to their neighbours."""
+    return 2 * (own_scales * their_scales) + 1e-300
+
+
 @dataclass(frozen=True)
 class Heat:
     """exp(-(distance / bandwidth)²). With no `bandwidth`, each edge takes its own from the scales of the rows at its
@@ -37,8 +46,8 @@ class Heat:
     def __call__(self, edges: Sparse, own_scales: Array) -> Sparse:
         lengths = edges.data.astype(np.float64)
         theirs = self.graph.blocks.gather("scale", self.graph.cells.starts, edges.indices).astype(np.float64)
-        squares = self.bandwidth**2 if self.bandwidth else 2 * (own_scales[entry_rows(edges)] * theirs) + 1e-300
-        return with_values(edges, np.maximum(np.exp(-(lengths**2) / squares), FAINTEST))
+        squares = self.bandwidth**2 if self.bandwidth else local_bandwidths(own_scales[entry_rows(edges)], theirs)
+        return with_values(edges, heat_weights(lengths, squares))
 
     def of_block(self, lists: BlockedMatrix, block: int) -> Sparse:
         return self(lists.block(block), self.graph.blocks.read(block, "scale"))

@@ -6,16 +6,16 @@ import scipy.linalg
 from mfpipe.arrays import Array, groups, stack
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.io.table import Table
-from mfpipe.stages.extend import collapse_findings, finish_rows, lay_out
+from mfpipe.stages.extend import finish_rows, lay_out
 from mfpipe.stages.ingest import Input
 from mfpipe.stages.model import Model
-from mfpipe.stages.placing import NOVEL, place_rows, placing_cost
+from mfpipe.stages.placing import novelty_threshold_of, place_rows, placing_cost
 from mfpipe.store import Checkpoint, Outputs, Step
 
 SAMPLE = 4096
 
 
-@stage(version=1, cost=placing_cost, name="extend")
+@stage(version=2, cost=placing_cost, name="extend")
 def extend_aligned(
     job: Job,
     table: Table,
@@ -28,7 +28,7 @@ def extend_aligned(
     sample = job.map("sample", ingest["n_blocks"], _sample, Input(table, ingest), keep=False)
     plain = lay_out(job, "plain-layout", model)
     layout = job.once("layout", _align, model, earlier, plain, sample, ingest["n_blocks"])
-    return finish_rows(job, model, layout) | collapse_findings(plain)
+    return finish_rows(job, model, layout) | {"findings": plain.read(0, "findings")}
 
 
 def _sample(source: Input, block: int) -> Outputs:
@@ -39,18 +39,22 @@ def _align(model: Model, earlier: Model, plain: Step, sample: Step, n_blocks: in
     """Orthogonal Procrustes for each piece, on the sampled rows that the earlier fit knew."""
     rows = stack(sample.collect("rows", n_blocks))
     before, now = place_rows(earlier, rows), place_rows(model, rows, plain)
-    known = np.flatnonzero((before["novelty"] <= NOVEL) & (now["piece"] >= 0))
-    matrices, shifts = plain.read(0, "matrices").copy(), plain.read(0, "shifts").copy()
+    known = np.flatnonzero((before["novelty"] <= novelty_threshold_of(earlier)) & (now["piece"] >= 0))
+    matrices, shifts = (each.copy() for each in plain.outputs(0, "matrices", "shifts"))
+    centres, half_sides = (each.copy() for each in plain.outputs(0, "centres", "half_sides"))
     d, settled = shifts.shape[1], np.zeros(len(shifts), bool)
     target = np.pad(before["embedding"], ((0, 0), (0, d)))[:, :d]
     for piece, at in groups(now["piece"][known]):
         if len(at) > d + 1:
             turn, shift = _procrustes(now["embedding"][known[at]], target[known[at]], not model["fit"]["has_units"])
             matrices[piece], shifts[piece], settled[piece] = matrices[piece] @ turn, shifts[piece] @ turn + shift, True
+            centres[piece], half_sides[piece] = centres[piece] @ turn + shift, half_sides[piece] @ np.abs(turn)
     if settled.any() and not settled.all():  # Pieces that are new go beside all the earlier ones.
-        left = plain.read(0, "lows")[~settled, 0].min()
-        shifts[~settled, 0] += target[known, 0].max() + 0.2 * np.ptp(target[known, 0]) - left
-    return {"matrices": matrices, "shifts": shifts}
+        step = target[known, 0].max() + 0.2 * np.ptp(target[known, 0]) - (centres - half_sides)[~settled, 0].min()
+        shifts[~settled, 0] += step
+        centres[~settled, 0] += step
+    boxes = {"centres": centres, "half_sides": half_sides, "usual_distance": plain.read(0, "usual_distance")}
+    return {"matrices": matrices, "shifts": shifts} | boxes
 
 
 def _procrustes(points: Array, target: Array, rescale: bool) -> tuple[Array, Array]:

@@ -10,9 +10,11 @@ from mfpipe.arrays import Array, Sparse, from_counts, run_of, stack
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
+from mfpipe.kernels.means import Scale
 from mfpipe.solvers.spectral import matrix_entries
 from mfpipe.stages.eigensolve import matrix_facts
 from mfpipe.stages.graph import Graph
+from mfpipe.stages.means import OnMeans, is_noisy
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.stages.patches import barycentric, patches, patches_cost, sample_patches
 from mfpipe.store import Outputs
@@ -31,18 +33,25 @@ def alignment_cost(size: Size) -> Cost:
     return Cost(task=task, cache=size.n * size.row_bytes, disk=matrix, scratch=1.3 * matrix, estimate=True)
 
 
-def patch_space(job: Job, graph: Graph, method: str, n_components: int, least: int) -> str:
-    """Where to take the patches, provided that they have the `least` neighbours that the method needs."""
+def choose_space(job: Job, graph: Graph, name: str, method: OnMeans, reg: float | str) -> Facts:
+    """The `space` in which to take the patches, and whether the rows are too `noisy` to be fitted themselves."""
+    d, least = method.n_components, method.least_neighbors
     if graph.checkpoint["k"] < least:
-        raise InputError(f"--method {method} with {n_components} components needs --n-neighbors {least} or more.")
-    flatness = sample_patches(job, graph)
-    return str(flatness.read(0, "space")) if flatness.read(0, "rank") <= n_components else "rows"
+        raise InputError(f"--method {name} with {d} components needs --n-neighbors {least} or more.")
+    sampled = sample_patches(job, graph)
+    space = sampled.read(0, "space") if sampled.read(0, "rank") <= d else "rows"
+    return {"space": space, "noisy": reg == "auto" and is_noisy(job, graph, sampled, method)}
 
 
 def align(job: Job, graph: Graph, space: str, penalty: Penalty, least: int) -> Facts:
     n_blocks = graph.cells.n_blocks
     mail = shuffle(job, "patches", n_blocks, n_blocks, partial(_penalise, graph, space, penalty, least))
     return matrix_facts(graph, job.map("rows", n_blocks, _add_up, graph, mail)) | {"space": space}
+
+
+def of_grams(penalty: Penalty, scale: Scale) -> Array:
+    """The same penalty on the patches of local means."""
+    return penalty(scale.grams)
 
 
 def place(model: Model, newcomers: Newcomers) -> Array:

@@ -15,8 +15,10 @@ from mfpipe.kernels.paths import merge_edges
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.components import Components, find_components
 from mfpipe.stages.edges import incoming_edges, reverse_edges, with_edges
-from mfpipe.stages.graph import LARGE_PIECE, Graph
+from mfpipe.stages.graph import Graph
 from mfpipe.store import Outputs, Step
+
+SMALL_CLASS = 200  # Rows. Beside a small piece, fewer.
 
 
 def open_classes(job: Job, graph: Graph) -> tuple[BlockedMatrix, BlockedMatrix | None]:
@@ -52,7 +54,7 @@ def _shut(graph: Graph, classes: Components) -> Outputs:
     shut[largest] = False
     return {
         "shut": shut,
-        "small": shut & (classes.sizes < np.minimum(LARGE_PIECE, classes.sizes[largest][position] / 4)),
+        "small": shut & (classes.sizes < np.minimum(SMALL_CLASS, classes.sizes[largest][position] / 4)),
     }
 
 

@@ -7,7 +7,7 @@ from mfpipe.errors import InputError
 from mfpipe.execution import MIB, Cost, Facts, Job, Size, stage
 from mfpipe.kernels.dimension import maximum_likelihood, steadiest, two_nn
 from mfpipe.kernels.hashing import first_copies
-from mfpipe.kernels.local import centred, flat_rank, local_grams
+from mfpipe.kernels.local import flatness, local_grams, variance_drops
 from mfpipe.kernels.projection import variance_shares
 from mfpipe.kernels.ranks import nearest_in
 from mfpipe.stages.neighbors import neighbor_lists
@@ -30,10 +30,13 @@ def dimension(job: Job, prepare: Checkpoint, partition: Checkpoint, neighbors: C
     if neighbors is not None and (neighbors["asked"] or 0) >= 2:
         near = job.map("near", cells.n_blocks, _stored_distances, cells, neighbors, keep=False)
         scales += _estimates(np.concatenate(near.collect("distances", cells.n_blocks)), cells.n_rows)
+    elif cells.metric == "precomputed" and not prepare["sparse"] and cells.n_rows > 2:
+        near = job.map("near", cells.n_blocks, _given_distances, cells, keep=False)
+        scales += _estimates(np.concatenate(near.collect("distances", cells.n_blocks)), cells.n_rows)
     if cells.metric != "precomputed":
         count = int(min(cells.n_rows, 16_384, max(4 * THINNEST, SAMPLE_BYTES / 8 / prepare["row_width"])))
         sample = job.map("sample", cells.n_blocks, _sample, cells, count, keep=False)
-        thinned = job.once("thinned", _thin_out, sample, cells.n_blocks, cells.metric == "manhattan", keep=False)
+        thinned = job.once("thinned", _thin_out, sample, cells.n_blocks, cells.metric, keep=False)
         shares = thinned.read(0, "shares")
         ranks = [rank for rank in thinned.read(0, "ranks") if rank]
         scales += [each for each in thinned.read(0, "scales") if not scales or each["n_rows"] < scales[0]["n_rows"]]
@@ -64,20 +67,24 @@ def _stored_distances(cells: Cells, neighbors: Checkpoint, block: int) -> Output
     return {"distances": lists.data[lists.indptr[rows, None] + np.arange(k)]}
 
 
+def _given_distances(cells: Cells, block: int) -> Outputs:
+    """Each row's smallest is its own."""
+    return {"distances": np.sort(cells.blocks.read(block, "rows")[:: cells.n_rows // QUERIES + 1])[:, 1 : K + 1]}
+
+
 def _sample(cells: Cells, count: int, block: int) -> Outputs:
     start, stop = cells.starts[block : block + 2]
     share = stop * count // cells.n_rows - start * count // cells.n_rows
     return {"rows": cells.points(block).rows[np.random.default_rng(block).choice(stop - start, share, replace=False)]}
 
 
-def _thin_out(sample: Step, n_blocks: int, manhattan: bool) -> Outputs:
+def _thin_out(sample: Step, n_blocks: int, metric: str) -> Outputs:
     rows: Rows = stack(sample.collect("rows", n_blocks))
     rows = rows[np.random.default_rng(0).permutation(np.unique(first_copies(rows)))]
     n, scales, ranks = rows.shape[0], [], []
     for count in (n >> halvings for halvings in range(16) if n > 3 and (not halvings or n >> halvings >= THINNEST)):
         own = np.arange(min(count, QUERIES))
-        positions, squares = nearest_in(rows[: len(own)], own, rows[:count], min(PATCH, count - 1), manhattan)
+        positions, squares = nearest_in(rows[: len(own)], own, rows[:count], min(PATCH, count - 1), metric)
         scales += _estimates(np.sqrt(np.maximum(squares[:, :K], 0)), count)
-        spectra = np.linalg.eigvalsh(centred(local_grams(rows, own[:100], rows, positions[:100])))
-        ranks.append(flat_rank(spectra[:, ::-1]))
+        ranks.append(flatness(variance_drops(local_grams(rows, own[:100], rows, positions[:100])), PATCH)[0])
     return {"scales": scales, "ranks": ranks, "shares": variance_shares(rows[:4096], 20).tolist() if n > 1 else []}

@@ -1,11 +1,12 @@
 """Turn directed lists around by blocks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, Sparse, entry_rows, run_of
-from mfpipe.execution import Job
+from mfpipe.arrays import Array, Sparse, entry_rows, run_of, with_values
+from mfpipe.execution import Facts, Job
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
 from mfpipe.kernels.paths import merge_edges
 from mfpipe.solvers.blocked import BlockedMatrix
@@ -66,3 +67,21 @@ def with_edges(edges: Sparse, rows: Array, columns: Array, lengths: Array) -> Sp
 
 def _both_ways(lists: BlockedMatrix, mail: Mail, block: int) -> Outputs:
     return {"lists": with_edges(lists.block(block), *incoming_edges(lists, mail, block))}
+
+
+def symmetric_affinities(
+    job: Job, lists: BlockedMatrix, weigh: Callable[[Sparse], Array], join: Callable[[Sparse, Sparse], Sparse]
+) -> Facts:
+    """`weigh` gives each row's weights on its own neighbours, and `join` combines those of the two directions."""
+    weighed = job.map("directed", lists.n_blocks, _weigh, lists, weigh, keep=False)
+    directed = BlockedMatrix(weighed, "lists", lists.starts)
+    rows = job.map("rows", directed.n_blocks, _join, directed, reverse_edges(job, "reverse", directed), join)
+    return {"size": {"entries": BlockedMatrix(rows, "lists", directed.starts).n_entries}}
+
+
+def _weigh(lists: BlockedMatrix, weigh: Callable[[Sparse], Array], block: int) -> Outputs:
+    return {"lists": with_values(edges := lists.block(block), weigh(edges))}
+
+
+def _join(directed: BlockedMatrix, mail: Mail, join: Callable[[Sparse, Sparse], Sparse], block: int) -> Outputs:
+    return {"lists": join(directed.block(block).sorted_indices(), incoming_matrix(directed, mail, block))}

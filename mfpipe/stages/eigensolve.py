@@ -1,10 +1,14 @@
-"""The last two stages of every spectral method. The stage before them, `weights`, stores the `matrix`."""
+"""The last two stages of every spectral method. The stage before them, `weights`, stores the `matrix`,
+unless it finds the rows too `noisy` for one.
+"""
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from mfpipe.arrays import Array
 from mfpipe.execution import Cost, Facts, Job, Size, Stage, stage
 from mfpipe.execution.shuffle import Mail
 from mfpipe.solvers.blocked import BlockedMatrix
@@ -12,6 +16,7 @@ from mfpipe.solvers.paths import paths_cost
 from mfpipe.solvers.shapes import Kind, survey
 from mfpipe.solvers.spectral import Request, eigensolve_cost, matrix_entries, smallest_eigenvectors
 from mfpipe.stages.graph import Graph, require_rows
+from mfpipe.stages.means import Charts, OnMeans, collapsed_pieces, fit_on_means, means_bytes
 from mfpipe.stages.partition import Cells
 from mfpipe.store import Checkpoint, Outputs, Step
 
@@ -20,11 +25,17 @@ UNDETERMINED = (
     "The patches do not pin the axes down: more of them fit exactly than were asked for, so these are an arbitrary "
     "choice. Try more --n-components or --n-neighbors, or --method isomap."
 )
+TEXTBOOK = "A number for --reg gives the textbook method."
+NOISY = "The rows are noisy beside their spacing, so the method was fitted on {:,} local means of them. " + TEXTBOOK
+COLLAPSED = "An axis collapsed onto a few rows, so the method was fitted on {:,} local means instead. " + TEXTBOOK
 
 
 def matrix_facts(graph: Graph, rows: Step, flat: bool = False) -> Facts:
     """What a `weights` stage returns, once its step `rows` holds the matrix."""
-    return {"size": {"entries": BlockedMatrix(rows, "matrix", graph.cells.starts).n_entries, "flat": flat}}
+    return {
+        "size": {"entries": BlockedMatrix(rows, "matrix", graph.cells.starts).n_entries, "flat": flat},
+        "noisy": False,
+    }
 
 
 def _cuts_cost(size: Size, kind: Kind) -> Cost:
@@ -35,6 +46,9 @@ def _cuts_cost(size: Size, kind: Kind) -> Cost:
 def cuts_of(kind: Kind) -> Stage:
     @stage(version=1, cost=partial(_cuts_cost, kind=kind))
     def cuts(job: Job, partition: Checkpoint, graph: Checkpoint, weights: Checkpoint) -> Facts:
+        """Reads the matrix. Writes the `shapes` of its pieces."""
+        if weights["noisy"]:
+            return {}
         matrix = BlockedMatrix(weights.step("rows"), "matrix", Cells(partition).starts)
         _, _, cut, diameter = survey(job, matrix, graph.step("rows")).read(0, "shapes")[0].tolist()
         return {"size": {"cut": cut, "diameter": diameter}}
@@ -42,8 +56,18 @@ def cuts_of(kind: Kind) -> Stage:
     return cuts
 
 
-def solving_stages(kind: Kind) -> tuple[Stage, Stage]:
-    @stage(version=1, cost=partial(eigensolve_cost, kind=kind))
+def solving_cost(size: Size, kind: Kind) -> Cost:
+    """A fit on means comes after the solve, or in its place."""
+    cost = eigensolve_cost(size, kind)
+    if cost.shared:
+        return dataclasses.replace(cost, shared=max(cost.shared, means_bytes(size)))
+    return dataclasses.replace(cost, task=max(cost.task, means_bytes(size)))
+
+
+def solving_stages(kind: Kind, on_means: Callable[[int], OnMeans]) -> tuple[Stage, Stage]:
+    """`on_means(n_components)` gives the method as it is fitted on local means."""
+
+    @stage(version=2, cost=partial(solving_cost, kind=kind))
     def eigensolve(
         job: Job,
         partition: Checkpoint,
@@ -53,8 +77,10 @@ def solving_stages(kind: Kind) -> tuple[Stage, Stage]:
         *,
         n_components: int,
         solver: str,
+        reg: float | str,
     ) -> Facts:
-        return solve(job, kind, Graph(graph, Cells(partition)), weights, cuts, n_components, solver)
+        method = on_means(n_components) if reg == "auto" else None
+        return solve(job, kind, Graph(graph, Cells(partition)), weights, cuts, n_components, solver, method)
 
     return cuts_of(kind), eigensolve
 
@@ -67,19 +93,42 @@ def solve(
     cuts: Checkpoint,
     count: int,
     solver: str,
+    on_means: OnMeans | None,
     time: float | None = None,
 ) -> Facts:
-    """Axes of unit norm, as in scikit-learn. With a diffusion `time`, axes scaled by their decay over it instead."""
+    """Reads the matrix. Writes each block's `coordinates`, and the `spectrum` of each piece.
+
+    Axes have unit norm, as in scikit-learn. With a diffusion `time`, they are scaled by their decay over it instead.
+    Without a method `on_means`, this is the textbook solve, whatever comes of it.
+    """
     require_rows(graph.checkpoint, count)
+    n_blocks, facts = (
+        graph.cells.n_blocks,
+        {"n_components": count, "unit": 1.0, "has_units": False, "equal_spreads": True},
+    )
+    if on_means and weights["noisy"]:
+        charts = fit_on_means(job, graph, list(range(len(graph.sizes))), on_means, noisy=True)
+        job.map("rows", n_blocks, _place_block, graph, charts, count)
+        summary = charts.step.read(0, "report")
+        return facts | {"summary": summary, "notes": [NOISY.format(summary["n_means"])]}
+
     matrix = BlockedMatrix(weights.step("rows"), "matrix", graph.cells.starts)
     request = Request(kind, matrix, graph.blocks, graph.cells.blocks, cuts.step("shapes"), count, solver, job.size.flat)
     mail, reports = smallest_eigenvectors(job, request)
     largest, mass = reports[0], sum(each["mass"] for each in reports)
     # The budget can change the path, and so the rounding. Blocks from two paths must not mix.
-    job.start_over_unless("solved", [each["values"] for each in reports], "spectrum", "rows")
+    later = "spectrum", "spread-rows", "collapsed", "mean-rows", "charts", "rows"
+    job.start_over_unless("solved", [each["values"] for each in reports], *later)
     spectrum = job.once("spectrum", _spectrum, [each["values"][:-1] for each in reports])
-    job.map("rows", matrix.n_blocks, _scale_block, graph, mail, spectrum, mass, time)
+    vectors = partial(_vectors, graph, mail, count)
+    charts: Charts | None = None
+    if on_means and graph.cells.metric != "precomputed" and (collapsed := collapsed_pieces(job, graph, vectors)):
+        charts = fit_on_means(job, graph, collapsed, on_means, noisy=False)
+    job.map("rows", n_blocks, _scale_block, graph, vectors, charts, spectrum, mass, time)
 
+    if charts and charts.pieces[0] == 0:
+        summary = charts.step.read(0, "report")
+        return facts | {"summary": summary, "notes": [COLLAPSED.format(summary["n_means"])]}
     summary = {
         "solver": largest["solver"],
         "solver_parts": largest["n_parts"],
@@ -89,16 +138,36 @@ def solve(
         "lanczos_steps": max(each["steps"] for each in reports),
     }
     loose = kind == "alignment" and 0 <= largest["values"][-1] < INDISTINCT and matrix.n_rows > count + 2
-    facts = {"n_components": count, "unit": 1.0, "has_units": False, "summary": summary}
-    return facts | {"findings": {"undetermined_axes": UNDETERMINED} if loose else {}}
+    return facts | {"summary": summary, "findings": {"undetermined_axes": UNDETERMINED} if loose else {}}
 
 
 def _spectrum(eigenvalues: list[list[float]]) -> Outputs:
     return {"eigenvalues": np.array(eigenvalues)}
 
 
-def _scale_block(graph: Graph, mail: Mail, spectrum: Step, mass: float, time: float | None, block: int) -> Outputs:
-    decays, sent = np.abs(1 - spectrum.read(0, "eigenvalues")[np.maximum(graph.piece(block), 0)]), mail.receive(block)
-    vectors = np.zeros(decays.shape)
+def _vectors(graph: Graph, mail: Mail, count: int, block: int) -> Array:
+    sent, vectors = mail.receive(block), np.zeros((len(graph.piece(block)), count))
     vectors[sent["ids"] - graph.cells.starts[block]] = sent["vectors"]
-    return {"coordinates": vectors * (mass**-0.5 if time is None else decays**time)}
+    return vectors
+
+
+def _place_block(graph: Graph, charts: Charts, count: int, block: int) -> Outputs:
+    coordinates = np.zeros((len(graph.piece(block)), count))
+    charts.place(graph, block, coordinates)
+    return {"coordinates": coordinates / np.sqrt(graph.sizes.sum())}
+
+
+def _scale_block(
+    graph: Graph,
+    vectors: Callable[[int], Array],
+    charts: Charts | None,
+    spectrum: Step,
+    mass: float,
+    time: float | None,
+    block: int,
+) -> Outputs:
+    coordinates = vectors(block)
+    if charts:
+        charts.place(graph, block, coordinates)
+    decays = np.abs(1 - spectrum.read(0, "eigenvalues")[np.maximum(graph.piece(block), 0)])
+    return {"coordinates": coordinates * (mass**-0.5 if time is None else decays**time)}

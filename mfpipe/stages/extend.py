@@ -2,16 +2,29 @@
 
 import numpy as np
 
-from mfpipe.arrays import Array, groups
+from mfpipe.arrays import Array, Sparse, groups
 from mfpipe.execution import Cost, Facts, Job, Size, stage
+from mfpipe.kernels.nearest import Points
+from mfpipe.kernels.packing import steps_to_clear
 from mfpipe.solvers.geodesics import n_lanes
+from mfpipe.stages.arrangement import arrange, find_bearings, interlock
+from mfpipe.stages.checks import check_fit
 from mfpipe.stages.graph import ASIDE
 from mfpipe.stages.model import Model
+from mfpipe.stages.orphans import are_orphans
 from mfpipe.stages.patches import GATHERED_BYTES
 from mfpipe.stages.search import search_bytes
+from mfpipe.stages.strays import STRICT_RATIO, at_right_angles, novelty
 from mfpipe.store import Checkpoint, Outputs, Step
 
-COLLAPSED = 0.15  # The span of the middle half of the rows, over their standard deviation. A bell curve has 1.35.
+# A stray is far from all else if its nearest fitted row is over this share of the usual distance between two rows away.
+FAR = 0.5
+FAR_MARGIN = 0.04  # Between such a row and the pieces, as a share of their width, if the axes have no units.
+
+INTERLOCKED = (
+    "The graph falls into pieces that lie within each other's reach in the data, and the embedding pulls them apart. "
+    "If they should be one, try more --n-neighbors."
+)
 
 
 def placing_bytes(size: Size, n_rows: float) -> float:
@@ -27,35 +40,45 @@ def _extend_cost(size: Size) -> Cost:
     )
 
 
-@stage(version=1, cost=_extend_cost)
+@stage(version=2, cost=_extend_cost)
 def extend(job: Job, model: Model, fit: Checkpoint) -> Facts:
-    return finish_rows(job, model, layout := lay_out(job, "layout", model)) | collapse_findings(layout)
+    """Reads each piece's own coordinates. Writes the `layout`, and every stored row's `coordinates` and `piece`."""
+    layout = lay_out(job, "layout", model)
+    return finish_rows(job, model, layout) | {"findings": layout.read(0, "findings")}
 
 
 def lay_out(job: Job, name: str, model: Model) -> Step:
-    """A step with each piece's affine map, from its own coordinates to the result's."""
-    outlines = job.map("outlines", model.cells.n_blocks, _outline, model, keep=False)
-    return job.once(name, _layout, outlines, model.cells.n_blocks, model["graph"]["n_pieces"], model["fit"]["unit"])
+    """A step with each piece's affine map from its own coordinates to the result's (`matrices` and `shifts`), its box
+    there (`centres` and `half_sides`), the `usual_distance` between two rows, and the `findings`."""
+    bearings = find_bearings(job, model) if model["graph"]["n_pieces"] > 1 else None
+    outlines = job.map("outlines", model.cells.n_blocks, _outline, model, bearings, keep=False)
+    return job.once(name, _layout, model, outlines, bearings, check_fit(job, model))
 
 
 def finish_rows(job: Job, model: Model, layout: Step) -> Facts:
-    lost = sum(
-        job.map("rows", model.cells.n_blocks, _finish_block, model, layout).collect("n_lost", model.cells.n_blocks)
-    )
-    return {"notes": [f"{lost:,} rows have no edge to a fitted row. Their coordinates are NaN."] * bool(lost)}
+    rows = job.map("rows", model.cells.n_blocks, _finish_block, model, layout)
+    n_lost, n_far = (sum(rows.collect(name, model.cells.n_blocks)) for name in ("n_lost", "n_far"))
+    notes = {
+        f"{n_lost:,} rows have no edge to a fitted row. Their coordinates are NaN.": n_lost,
+        f"{n_far:,} rows are far from all others, and are drawn outside them.": n_far,
+    }
+    return {"summary": {"n_far": n_far}, "notes": [note for note, applies in notes.items() if applies]}
 
 
-def collapse_findings(layout: Step) -> Facts:
-    if not (axes := layout.read(0, "collapsed")):
-        return {}
-    text = (
-        f"Axis {axes[0] + 1} has collapsed: most rows lie at nearly one point along it. "
-        "Try more --n-neighbors, fewer --n-components, or --method isomap."
-    )
-    return {"findings": {"collapsed_axis": text}}
+def place_points(model: Model, layout: Step, points: Points, homes: Array) -> dict[str, Array]:
+    """The final `embedding`, `piece` and `novelty` of rows that were not fitted, and whether each is `far` from all
+    that were. The rows come in order of cell."""
+    placed, piece, found = model.extend(points, homes)
+    scores = novelty(found, model.graph.blocks.gather("scale", model.cells.starts, found.indices))
+    coordinates, gaps = _laid_out(layout, placed, piece), _gaps(found)
+    far = (piece >= 0) & _are_far(model, layout, points, gaps, scores)
+    if far.any():
+        coordinates[far, :2] = _outside(model, layout, coordinates[far, :2], piece[far], gaps[far])
+    scores = np.where(piece < 0, np.nan, scores).astype(np.float32)
+    return {"embedding": coordinates, "piece": piece, "novelty": scores, "far": far}
 
 
-def laid_out(layout: Step, coordinates: Array, piece: Array) -> Array:
+def _laid_out(layout: Step, coordinates: Array, piece: Array) -> Array:
     """Rows of no piece get NaN."""
     result = np.full(coordinates.shape, np.nan)
     for number, members in groups(piece):
@@ -65,74 +88,98 @@ def laid_out(layout: Step, coordinates: Array, piece: Array) -> Array:
     return result
 
 
-def _outline(model: Model, block: int) -> Outputs:
-    """For each piece in a block and each axis: the extremes, and the sum of cubes. And a few rows of the largest."""
+def _gaps(neighbors: Sparse) -> Array:
+    """The distance to the nearest fitted row, for the rows that have one."""
+    return np.append(neighbors.data, 0)[neighbors.indptr[:-1]]
+
+
+def _are_far(model: Model, layout: Step, points: Points, gaps: Array, novelties: Array) -> Array:
+    usual = layout.read(0, "usual_distance")
+    if usual is None:  # The method has no graph, or the result is from a version that drew no row apart.
+        return np.zeros(len(gaps), bool)
+    far = (novelties > STRICT_RATIO) & (gaps > FAR * usual)
+    if model.cells.metric == "cosine":
+        far |= at_right_angles(gaps)
+    if model["graph"]["has_orphans"]:
+        far |= are_orphans(points.rows, model["graph"].step("columns"))
+    return far & (gaps > 0)
+
+
+def _outside(model: Model, layout: Step, placed: Array, piece: Array, gaps: Array) -> Array:
+    """Go from the centre of each row's piece towards the place that the method gave it, until clear of all pieces."""
+    centres, half_sides = (each[:, :2] for each in layout.outputs(0, "centres", "half_sides"))
+    if model["fit"]["has_units"]:
+        margins = gaps * model["fit"]["unit"]
+    else:
+        width = np.max((centres + half_sides).max(axis=0) - (centres - half_sides).min(axis=0))
+        margins = FAR_MARGIN * width * (1 + np.tanh(gaps / layout.read(0, "usual_distance")))
+    directions = (placed - centres[piece]) / half_sides[0].max() + 1e-9
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    steps = steps_to_clear(centres[piece], directions, np.outer(margins, np.ones(placed.shape[1])), centres, half_sides)
+    return centres[piece] + steps[:, None] * directions
+
+
+def _turns(model: Model, bearings: Step | None) -> Array:
+    """(pieces, d, d). Eigenvectors have one spread in every piece, so there a piece is shrunk to suit its rows."""
+    if bearings is None:
+        return np.eye(model["fit"]["n_components"])[None]
+    sizes = model.graph.sizes
+    shrinking = (
+        np.sqrt(sizes / sizes[0]) if model["fit"].manifest["facts"].get("equal_spreads") else np.ones(len(sizes))
+    )
+    return bearings.read(0, "turns") * shrinking[:, None, None]
+
+
+def _outline(model: Model, bearings: Step | None, block: int) -> Outputs:
+    """For each piece in a block, once it is turned, and each axis: the extremes, and the sum of cubes."""
     coordinates, numbers = model["fit"].step("rows").read(block, "coordinates"), model.cells.first_members(block)
-    pieces, outlines = [], [np.empty((0, 3, coordinates.shape[1]))]
+    pieces, outlines, turns = [], [np.empty((0, 3, coordinates.shape[1]))], _turns(model, bearings)
     for piece, members in groups(model.graph.piece(block)):
         if piece >= 0:
-            axes = np.ascontiguousarray(coordinates[members].T)
+            axes = turns[piece].T @ coordinates[members].T
             # Earlier input rows weigh a hair more, to settle the sign of an axis that is exactly symmetric.
             cubes = (axes * axes * axes) @ (1 + 1e-2 / (1 + numbers[members]))
             pieces.append(piece)
             outlines.append(np.array([[axes.min(axis=1), axes.max(axis=1), cubes]]))
-    largest = coordinates[model.graph.piece(block) == 0]
-    return {
-        "pieces": np.array(pieces, np.int64),
-        "outlines": np.concatenate(outlines),
-        "few": largest[:: model.cells.n_rows // 10_000 + 1],
-        "powers": np.array([np.ones(len(largest)) @ power for power in (np.ones_like(largest), largest, largest**2)]),
-    }
+    return {"pieces": np.array(pieces, np.int64), "outlines": np.concatenate(outlines)}
 
 
-def _collapsed(outlines: Step, n_blocks: int) -> list[int]:
-    count, total, squares = np.sum(outlines.collect("powers", n_blocks), axis=0)
-    low, high = np.quantile(np.concatenate(outlines.collect("few", n_blocks)), [0.25, 0.75], axis=0)
-    return np.flatnonzero(high - low <= COLLAPSED * np.sqrt(np.abs(squares / count - (total / count) ** 2))).tolist()
-
-
-def _layout(step: Step, n_blocks: int, n_pieces: int, unit: float) -> Outputs:
-    """Each axis points to its longer tail, and the pieces stand on shelves, the largest first."""
-    pieces, outlines = (np.concatenate(step.collect(name, n_blocks)) for name in ("pieces", "outlines"))
-    low, high, cubes = (np.full((n_pieces, outlines.shape[2]), start) for start in (np.inf, -np.inf, 0.0))
+def _layout(model: Model, step: Step, bearings: Step | None, checked: Step) -> Outputs:
+    pieces, outlines = (np.concatenate(step.collect(name, model.cells.n_blocks)) for name in ("pieces", "outlines"))
+    sizes, unit, findings = model.graph.sizes, model["fit"]["unit"], checked.read(0, "findings")
+    low, high, cubes = (np.full((len(sizes), outlines.shape[2]), start) for start in (np.inf, -np.inf, 0.0))
     for total, combine, part in zip(
         (low, high, cubes), (np.minimum, np.maximum, np.add), outlines.swapaxes(0, 1), strict=True
     ):
         combine.at(total, pieces, part)
-    signs = np.where(cubes < 0, -1.0, 1.0)
-    corners = np.where(cubes < 0, -high, low)[:, :2]
-    shifts = np.zeros_like(signs)
-    shifts[:, :2] = _shelve((high - low)[:, :2]) - corners + corners[0]
+    own_centres, half_sides = (low + high) / 2, (high - low) / 2
+    centres = own_centres
+    if bearings:
+        centres = arrange(bearings, half_sides, sizes, model["fit"]["has_units"])
+        centres += own_centres[0] - centres[0]
+        findings = findings | ({"pieces": INTERLOCKED} if interlock(bearings, sizes) else {})
+    # The axes of a piece with most of the rows point to its longer tails.
+    signs = np.where((cubes[0] < 0) & (2 * sizes[0] > sizes.sum()), -unit, unit)
     return {
-        "collapsed": _collapsed(step, n_blocks),
-        "matrices": signs[:, None] * np.eye(signs.shape[1]) * unit,
-        "shifts": shifts * unit,
-        "lows": (corners + shifts[:, :2]) * unit,
+        "matrices": _turns(model, bearings) * signs,
+        "shifts": (centres - own_centres) * signs,
+        "centres": centres * signs,
+        "half_sides": half_sides * unit,
+        "usual_distance": checked.read(0, "usual_distance"),
+        "findings": findings,
     }
 
 
-def _shelve(sizes: Array) -> Array:
-    """The lower corners of boxes in one or two dimensions, with room between them."""
-    sizes = sizes + 0.2 * sizes.max(axis=1).mean()
-    width = np.inf if sizes.shape[1] == 1 else max(sizes[:, 0].max(), 1.2 * np.sqrt(sizes.prod(axis=1).sum()))
-    corners, x, y, tallest = np.zeros((len(sizes), 2)), 0.0, 0.0, 0.0
-    for corner, size in zip(corners, sizes, strict=True):
-        if x + size[0] > width:
-            x, y, tallest = 0.0, y + tallest, 0.0
-        corner[:] = x, y
-        x, tallest = x + size[0], max(tallest, size[-1])
-    return corners[:, : sizes.shape[1]]
-
-
 def _finish_block(model: Model, layout: Step, block: int) -> Outputs:
-    coordinates, piece = model["fit"].step("rows").read_once(block, "coordinates"), model.graph.piece(block).copy()
-    aside = np.flatnonzero(piece == ASIDE)
+    piece = model.graph.piece(block).copy()
+    coordinates = _laid_out(layout, model["fit"].step("rows").read_once(block, "coordinates"), piece)
+    aside, n_far = np.flatnonzero(piece == ASIDE), 0
     if len(aside):
-        coordinates[aside], piece[aside], _ = model.extend(
-            model.cells.points(block)[aside], model.cells.homes(block)[aside]
-        )
+        placed = place_points(model, layout, model.cells.points(block)[aside], model.cells.homes(block)[aside])
+        coordinates[aside], piece[aside], n_far = placed["embedding"], placed["piece"], placed["far"].sum()
     return {
-        "coordinates": laid_out(layout, coordinates, piece),
+        "coordinates": coordinates,
         "piece": np.maximum(piece, -1),
-        "n_lost": (piece == ASIDE).sum(),
+        "n_lost": np.sum(piece == ASIDE),
+        "n_far": n_far,
     }

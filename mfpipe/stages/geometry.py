@@ -4,16 +4,16 @@ import dataclasses
 
 import numpy as np
 
-from mfpipe.arrays import Array, leading_entries
+from mfpipe.arrays import leading_entries
 from mfpipe.execution import Cost, Facts, Job, Size, stage
-from mfpipe.kernels.distances import all_distances
-from mfpipe.kernels.mds import landmark_mds, triangulate
+from mfpipe.kernels.mds import landmark_mds, residual_variances, triangulate
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.geodesics import Geodesics
 from mfpipe.solvers.paths import Paths, Sources, paths_cost, shortest_paths
 from mfpipe.stages.edges import both_ways
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.model import Model
+from mfpipe.stages.partition import Cells
 from mfpipe.store import Checkpoint, Outputs, Step
 
 N_SOURCES, THIN_SOURCES = 40, 8
@@ -40,7 +40,7 @@ def geometry(job: Job, model: Model, scores: Checkpoint, undirected: Checkpoint 
         nearest = BlockedMatrix(job.map("nearest", edges.n_blocks, _thin, graph, keep=False), "lists", edges.starts)
         thinned = both_ways(job, "thin", nearest, keep=False)
         thin = shortest_paths(job, "thin-paths", thinned, Sources(chosen, min(THIN_SOURCES, n_targets)))
-    return dict(job.once("figures", _figures, queries, chosen, graph.cells.metric, full, thin).read(0, "figures"))
+    return dict(job.once("figures", _figures, queries, chosen, graph.cells, full, thin).read(0, "figures"))
 
 
 def _choose(model: Model, queries: Step) -> Outputs:
@@ -58,25 +58,15 @@ def _thin(graph: Graph, block: int) -> Outputs:
     return {"lists": leading_entries(graph.lists.block(block), THIN_NEIGHBORS)}
 
 
-def _residual_variances(true: Array, points: Array) -> list[float]:
-    """1 - r² between the true distances and those along the first 1, 2, ... axes (Tenenbaum and others, 2000)."""
-    squares, residuals = np.zeros(true.shape), []
-    for axis in points.T:
-        squares += (axis[: len(true), None] - axis) ** 2
-        varies = true.size and np.ptp(squares) and np.ptp(true)
-        residuals.append(float(1 - np.corrcoef(true.ravel(), np.sqrt(squares).ravel())[0, 1] ** 2) if varies else 1.0)
-    return residuals
-
-
-def _figures(queries: Step, chosen: Step, metric: str, full: Paths | None, thin: Paths | None) -> Outputs:
+def _figures(queries: Step, chosen: Step, cells: Cells, full: Paths | None, thin: Paths | None) -> Outputs:
     targets = chosen.read(0, "targets")
     rows = queries.read(0, "input")[targets]
-    true = full.to_sources(len(targets)) if full else all_distances(rows[:N_SOURCES], rows, metric == "manhattan")
-    figures = {space: _residual_variances(true, queries.read(0, space)[targets]) for space in ("embedding", "pca")}
+    true = full.to_sources(len(targets)) if full else cells.distances(rows[:N_SOURCES], rows, chosen.read(0, "ids"))
+    figures = {space: residual_variances(true, queries.read(0, space)[targets]) for space in ("embedding", "pca")}
     best, detours = figures["embedding"], 1.0
     if len(true) > 2:
         operator, shift, *_ = landmark_mds(true[:, : len(true)], len(best) + MORE_AXES)
-        best = _residual_variances(true, triangulate(true, np.arange(len(targets)), operator) + shift)
+        best = residual_variances(true, triangulate(true, np.arange(len(targets)), operator) + shift)
     if thin:
         # Fewer edges lengthen all long paths alike, unless some of the edges that went were short cuts.
         longer = thin.to_sources(len(targets))

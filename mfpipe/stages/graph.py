@@ -1,7 +1,7 @@
 """From neighbour lists to the graph that methods are fitted on: its pieces, without the rows that would spoil it.
 
-Near-duplicates, strays and small islands are set aside here. The `extend` stage places them afterwards, as it would
-new rows, so they get coordinates and have no say in anyone else's.
+Near-duplicates, strays and groups of a few rows are set aside here. The `extend` stage places them afterwards, as it
+would new rows, so they get coordinates and have no say in anyone else's.
 """
 
 from dataclasses import dataclass
@@ -13,10 +13,8 @@ from mfpipe.arrays import (
     Rows,
     Sparse,
     as_entries,
-    dense,
     entry_rows,
     from_counts,
-    groups,
     keep_entries,
     nearest_entries,
     stack,
@@ -24,24 +22,23 @@ from mfpipe.arrays import (
 )
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
-from mfpipe.kernels.distances import all_distances
+from mfpipe.kernels.hashing import scramble
 from mfpipe.kernels.nearest import Points
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.components import Components, find_components
 from mfpipe.stages.bridges import bridged
 from mfpipe.stages.edges import both_ways
 from mfpipe.stages.neighbors import neighbor_lists
+from mfpipe.stages.orphans import without_orphans
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.search import Effort, Search, search_bytes
+from mfpipe.stages.strays import NEAREST, prune
 from mfpipe.stages.twins import without_twins
 from mfpipe.store import Checkpoint, Outputs, Step
 
 # In place of a piece's number:
 ASIDE = -1
 DROPPED = -2
-
-STRAY_RATIO = 2.5
-LARGE_PIECE = 200  # Rows. Beside a smaller largest piece, fewer will do.
 
 
 @dataclass(frozen=True)
@@ -77,17 +74,26 @@ class Graph:
     def piece(self, block: int) -> Array:
         return self.blocks.read(block, "piece")
 
+    @property
+    def sizes(self) -> Array:
+        """The rows in each piece, largest first."""
+        return self.checkpoint.step("pieces").read(0, "sizes")
+
+    def draw(self, count: int, block: int) -> tuple[Array, Array]:
+        """A block's share of about `count` rows from each piece: their positions, and their tickets in the draw.
+
+        A ticket follows from the row's number in the input, so the draw does not depend on cells or blocks.
+        """
+        piece, tickets = self.piece(block), scramble(self.cells.first_members(block), 0) / 2**64
+        drawn = np.flatnonzero((piece >= 0) & (tickets * self.sizes[np.maximum(piece, 0)] < count))
+        return drawn, tickets[drawn]
+
 
 def nearest_among(cells: Cells, few: Rows, ids: Array, queries: Rows, k: int) -> Sparse:
     """The k nearest among a `few` stored rows with these `ids`, by brute force."""
     k, found = min(k, len(ids)), []
     for tile in tiles(max(queries.shape[0], 1), 2048):
-        some = queries[tile]
-        distances = (
-            dense(some[:, ids])
-            if cells.metric == "precomputed"
-            else all_distances(few, some, cells.metric == "manhattan").T
-        )
+        distances = cells.distances(queries[tile], few, ids)
         order = np.argsort(distances, axis=1, kind="stable")[:, :k]
         nearest = np.take_along_axis(distances, order, axis=1).astype(np.float32)
         found.append(from_counts(nearest.ravel(), ids[order].ravel(), np.full(len(order), k), cells.n_rows))
@@ -95,11 +101,16 @@ def nearest_among(cells: Cells, few: Rows, ids: Array, queries: Rows, k: int) ->
 
 
 def require_rows(graph: Checkpoint, n_components: int) -> None:
-    if n_components >= graph["smallest_piece"]:
+    """A smaller piece than the largest may have too few rows for all the axes. Its last ones are then zero."""
+    if n_components >= graph["largest_piece"]:
         raise InputError(
-            f"--n-components {n_components} needs more rows than the {graph['smallest_piece']} of the smallest piece. "
+            f"--n-components {n_components} needs more rows than the {graph['largest_piece']} of the largest piece. "
             "Ask for fewer components, or more --n-neighbors."
         )
+
+
+def piece_sizes(sizes: Array) -> Outputs:
+    return {"sizes": sizes}
 
 
 def _graph_cost(size: Size) -> Cost:
@@ -109,63 +120,75 @@ def _graph_cost(size: Size) -> Cost:
     )
 
 
-@stage(version=1, cost=_graph_cost)
-def graph(job: Job, partition: Checkpoint, neighbors: Checkpoint, *, disconnected: str) -> Facts:
-    cells, k, asked = Cells(partition), neighbors["k"], neighbors["asked"]
-    _require_distinct(cells, asked or 1)
-    lists, marks = neighbor_lists(neighbors, cells), None
-    if neighbors["spacing"]:
-        lists, marks = without_twins(job, lists, Search(cells, Effort(**neighbors["effort"])), k, neighbors["spacing"])
+@stage(version=2, cost=_graph_cost)
+def graph(job: Job, prepare: Checkpoint, partition: Checkpoint, neighbors: Checkpoint, *, disconnected: str) -> Facts:
+    """Reads the neighbour lists. Writes what `Graph` describes."""
+    cells, k, by_radius = Cells(partition), neighbors["k"], not neighbors["asked"]
+    _require_distinct(cells, neighbors["asked"] or 1)
+    # A graph that was given, or that holds all rows within a radius, cannot be searched for other neighbours.
+    search = Search(cells, Effort(**neighbors["effort"])) if neighbors["spacing"] else None
 
-    scales = job.map("scales", cells.n_blocks, _scales, lists, keep=False)
-    strays = job.map(
-        "strays", cells.n_blocks, _strays, lists, scales, marks, STRAY_RATIO if asked else np.inf, keep=False
-    )
-    edges = BlockedMatrix(job.map("edges", cells.n_blocks, _edges, lists, strays, keep=False), "lists", cells.starts)
-    components = find_components(job, "components", edges, "weak")
+    lists, marks, n_twins, has_orphans = neighbor_lists(neighbors, cells), None, 0, False
+    if search:
+        lists, marks = without_twins(job, lists, search, k, neighbors["spacing"])
+        n_twins = sum(marks.collect("n_twins", cells.n_blocks)) if marks else 0
+    if search and prepare["sparse"]:
+        lists, marks, has_orphans = without_orphans(job, lists, marks, search, k)
+    rule = "none" if by_radius else "auto" if search else "lenient"
+    pruned = prune(job, lists, marks, rule, on_sphere=cells.metric == "cosine" and not by_radius)
 
-    if neighbors["spacing"] and np.count_nonzero(components.sizes > k) > 1:
-        joined = bridged(job, edges, components, Search(cells, Effort(**neighbors["effort"]), strays), k)
-        edges, components = (joined, find_components(job, "joined", joined, "weak")) if joined else (edges, components)
+    edges, components = pruned.edges, find_components(job, "components", pruned.edges, "weak")
+    if search and np.count_nonzero(components.sizes > min(k, NEAREST)) > 1:
+        among = Search(cells, search.effort, pruned.marks)
+        if joined := bridged(job, lists, pruned, components, among, k):
+            edges, components = joined, find_components(job, "joined", joined, "weak")
 
     sizes = components.sizes
-    if not asked and 2 * sizes[sizes > max(k, 3)].sum() < cells.n_rows:
+    if by_radius and 2 * sizes[sizes > max(k, 3)].sum() < cells.n_rows:
         raise InputError(
             "With this --radius, most rows have hardly any neighbours. Pass a larger one, or use --n-neighbors."
         )
-    # A group of k rows or fewer has nearest neighbours outside it, so it is connected.
-    n_groups = max(1, int(np.count_nonzero(sizes > (k if asked else 0))))
+    # A group with no more rows than the nearest few has neighbours outside it, so it is not apart from them.
+    n_groups = max(1, int(np.count_nonzero(sizes > (0 if by_radius else min(k, NEAREST)))))
     if n_groups > 1 and disconnected == "error":
-        listed = ", ".join(f"{size:,}" for size in sizes[: min(n_groups, 5)]) + ", ..." * (n_groups > 5)
+        listed = ", ".join(f"{size:,}" for size in sizes[: min(n_groups, 5)]) + (", ..." if n_groups > 5 else "")
         raise InputError(
             f"The graph falls into {n_groups:,} pieces, of {listed} rows. "
             "Raise --n-neighbors, or pass --disconnected keep or largest."
         )
-    large = int(np.count_nonzero(sizes > max(k, min(LARGE_PIECE, sizes[0] / 10, max(4 * k, sizes[0] / 50))))) or 1
-    if cells.metric == "precomputed":  # Nothing says where an island lies, so it must stand alone.
-        large = max(1, int(np.count_nonzero(sizes > k)))
-    n_pieces, n_dropped = (1, n_groups) if disconnected == "largest" else (large, 0)
-    rows = job.map(
-        "rows",
-        cells.n_blocks,
-        _assign,
-        neighbor_lists(neighbors, cells),
-        edges,
-        scales,
-        components,
-        n_pieces,
-        n_dropped,
-    )
+    n_pieces, n_dropped = (1, n_groups) if disconnected == "largest" else (_count_pieces(sizes, k, cells.metric), 0)
+    job.once("pieces", piece_sizes, sizes[:n_pieces])
+    given = neighbor_lists(neighbors, cells), edges, pruned.scales, components, n_pieces, n_dropped
+    rows = job.map("rows", cells.n_blocks, _assign, *given)
 
-    n_twins, n_strays = (sum(strays.collect(name, cells.n_blocks)) for name in ("n_twins", "n_strays"))
-    n_aside, n_dropped = (sum(rows.collect(name, cells.n_blocks)) for name in ("n_aside", "n_dropped"))
+    n_aside, n_lost = (sum(rows.collect(name, cells.n_blocks)) for name in ("n_aside", "n_dropped"))
     return {
         "k": k,
         "effort": neighbors["effort"],
         "n_pieces": n_pieces,
+        "largest_piece": int(sizes[0]),
         "smallest_piece": int(sizes[n_pieces - 1]),
-        "summary": {"n_pieces": n_pieces, "n_attached": n_aside, "n_near_duplicates": n_twins, "n_strays": n_strays},
-    } | _remarks(n_pieces, n_aside, n_dropped)
+        "common_strays": pruned.strict,
+        "has_orphans": has_orphans,
+        "summary": {
+            "n_pieces": n_pieces,
+            "n_attached": n_aside,
+            "n_near_duplicates": n_twins,
+            "n_strays": pruned.n_strays,
+            "novelty_threshold": pruned.novelty_threshold,
+        },
+        "notes": _notes(n_pieces, n_aside, n_lost),
+    }
+
+
+def _count_pieces(sizes: Array, k: int, metric: str) -> int:
+    """How many of the components, largest first, are embedded on their own. The rest are set aside.
+
+    Short lists leave scraps by chance, so a piece has more rows than the nearest few, unless the largest is small too.
+    A scrap of a precomputed graph may have no edge by which to place it later, so there every closed group stands.
+    """
+    most_in_a_scrap = min(NEAREST, k if metric == "precomputed" else max(k, sizes[0] // 10))
+    return max(1, int(np.count_nonzero(sizes > most_in_a_scrap)))
 
 
 def _undirected_cost(size: Size) -> Cost:
@@ -185,29 +208,6 @@ def _require_distinct(cells: Cells, k: int) -> None:
         raise InputError(f"All {total:,} rows are equal, so there is no shape to embed. Check the columns used.")
     if n <= k:
         raise InputError(f"Only {n} of the {total:,} rows are distinct. Pass --n-neighbors {n - 1} or less.")
-
-
-def _scales(lists: BlockedMatrix, block: int) -> Outputs:
-    edges = lists.block(block)
-    return {"scale": (edges.sum(axis=1) / np.maximum(np.diff(edges.indptr), 1)).astype(np.float32)}
-
-
-def _strays(lists: BlockedMatrix, scales: Step, marks: Step | None, ratio: float, block: int) -> Outputs:
-    """A stray lies much farther from its neighbours than they do from theirs. Paths through it are short circuits."""
-    edges, own = lists.block(block), scales.read(block, "scale")
-    theirs, stray = scales.gather("scale", lists.starts, edges.indices), np.zeros(len(own), bool)
-    for count, rows in groups(np.diff(edges.indptr)):
-        if count >= 4:
-            around = np.sort(theirs[edges.indptr[rows, None] + np.arange(count)])
-            stray[rows] = own[rows] / ratio > around[:, (count - 1) // 3]
-    eligible = np.ones(len(own), bool) if marks is None else marks.read(block, "eligible")
-    return {"eligible": eligible & ~stray, "n_strays": stray.sum(), "n_twins": (~eligible).sum()}
-
-
-def _edges(lists: BlockedMatrix, strays: Step, block: int) -> Outputs:
-    edges = lists.block(block)
-    keep = strays.read(block, "eligible")[entry_rows(edges)] & strays.gather("eligible", lists.starts, edges.indices)
-    return {"lists": keep_entries(edges, keep)}
 
 
 def _assign(
@@ -238,16 +238,11 @@ def _assign(
     }
 
 
-def _remarks(n_pieces: int, n_aside: int, n_dropped: int) -> Facts:
+def _notes(n_pieces: int, n_aside: int, n_dropped: int) -> list[str]:
     notes = {
-        f"{n_aside:,} rows (near-duplicates, strays or small islands) were placed after the fit.": n_aside,
+        f"The data falls into {n_pieces:,} separate pieces. Each has its own shape, and lies about as it does among the "
+        "others in the data.": n_pieces > 1,
+        f"{n_aside:,} rows (near-duplicates, strays or groups of a few) were placed after the fit.": n_aside,
         f"{n_dropped:,} rows lie outside the largest piece. Their coordinates are NaN.": n_dropped,
     }
-    pieces = (
-        f"The graph falls into {n_pieces:,} pieces, which are laid side by side. Distances between them mean nothing. "
-        "If they should be one, try more --n-neighbors."
-    )
-    return {
-        "notes": [note for note, applies in notes.items() if applies],
-        "findings": {"pieces": pieces} if n_pieces > 1 else {},
-    }
+    return [note for note, applies in notes.items() if applies]

@@ -8,8 +8,9 @@ import scipy.sparse as sp
 from mfpipe.arrays import Array, entry_rows, from_counts, keep_entries, leading_entries, offsets
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
+from mfpipe.kernels.affinities import either, memberships
 from mfpipe.solvers.blocked import BlockedMatrix
-from mfpipe.stages.edges import both_ways
+from mfpipe.stages.edges import symmetric_affinities
 from mfpipe.stages.neighbors import neighbor_lists
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.radius import MOST_NEIGHBORS, too_wide
@@ -33,30 +34,12 @@ def knn(job: Job, ingest: Checkpoint, prepare: Checkpoint, partition: Checkpoint
     return {}
 
 
-@stage(version=1, cost=_knn_cost)
+@stage(version=2, cost=_knn_cost)
 def connectivities(job: Job, ingest: Checkpoint, knn: Checkpoint) -> Facts:
-    """Symmetric weights in (0, 1] on the same edges, as scanpy's clustering and layouts want them."""
+    """UMAP's symmetric weights on the same edges, which scanpy's clustering and layouts assume."""
     starts = np.minimum(np.arange(ingest["n_blocks"] + 1) * ingest["block_rows"], ingest["n_rows"])
-    excess = job.map("excess", ingest["n_blocks"], _excess, knn.step("rows"), keep=False)
-    least = both_ways(job, "least", BlockedMatrix(excess, "lists", starts), keep=False)
-    job.map("rows", ingest["n_blocks"], _decay, least)
+    symmetric_affinities(job, BlockedMatrix(knn.step("rows"), "lists", starts), memberships, either)
     return {}
-
-
-def _excess(distances: Step, block: int) -> Outputs:
-    """How far each neighbour lies beyond the nearest, in units of half the row's mean."""
-    lists = distances.read_once(block, "lists")
-    rows = entry_rows(lists)
-    beyond = lists.data - lists.data[lists.indptr[rows]]
-    means = np.bincount(rows, beyond, lists.shape[0])[rows] / np.diff(lists.indptr)[rows]
-    lists.data = (2 * beyond / np.where(means > 0, means, 1)).astype(np.float32)
-    return {"lists": lists}
-
-
-def _decay(least: BlockedMatrix, block: int) -> Outputs:
-    lists = least.block(block).copy()
-    lists.data = np.exp(-lists.data)
-    return {"lists": lists}
 
 
 def _first_few(cells: Cells, count: int, block: int) -> Outputs:

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, Sparse, entry_rows, groups, leading_entries, tiles, with_values
+from mfpipe.arrays import Array, Sparse, entry_rows, groups, leading_entries, tiles
 from mfpipe.execution import Cost, Facts, Job, Size
-from mfpipe.execution.shuffle import Mail
 from mfpipe.execution.threads import Team
 from mfpipe.kernels.affinities import memberships
 from mfpipe.kernels.coarse import rough_eigenmap
 from mfpipe.kernels.forces import RUN, pull
 from mfpipe.solvers.blocked import BlockedMatrix, square
-from mfpipe.stages.edges import incoming_matrix, reverse_edges
 from mfpipe.stages.graph import Graph, require_rows
 from mfpipe.stages.model import Model, Newcomers
 from mfpipe.store import Checkpoint, Outputs, Segments, Step, cache
@@ -36,24 +34,6 @@ def layout_cost(size: Size) -> Cost:
         scratch=40 * size.d * size.n,
         estimate=not size.entries,
     )
-
-
-def symmetric_affinities(
-    job: Job, graph: Graph, weigh: Callable[[Sparse], Array], join: Callable[[Sparse, Sparse], Sparse]
-) -> Facts:
-    """`weigh` gives each row's weights on its own neighbours, and `join` combines those of the two directions."""
-    weighed = job.map("directed", graph.cells.n_blocks, _weigh, graph.lists, weigh, keep=False)
-    directed = BlockedMatrix(weighed, "lists", graph.cells.starts)
-    rows = job.map("rows", directed.n_blocks, _join, directed, reverse_edges(job, "reverse", directed), join)
-    return {"size": {"entries": BlockedMatrix(rows, "lists", directed.starts).n_entries}}
-
-
-def _weigh(lists: BlockedMatrix, weigh: Callable[[Sparse], Array], block: int) -> Outputs:
-    return {"lists": with_values(edges := lists.block(block), weigh(edges))}
-
-
-def _join(directed: BlockedMatrix, mail: Mail, join: Callable[[Sparse, Sparse], Sparse], block: int) -> Outputs:
-    return {"lists": join(directed.block(block).sorted_indices(), incoming_matrix(directed, mail, block))}
 
 
 @dataclass(frozen=True)
@@ -106,15 +86,18 @@ def _weights(graph: Graph, stored: BlockedMatrix) -> Sparse:
 
 
 def _start(graph: Graph, stored: BlockedMatrix, spread: float, d: int, seed: int) -> Outputs:
-    """Pieces start apart, on a grid."""
+    """The largest piece starts in the middle, and the others on a spiral around it, each with room for its rows."""
     weights, piece = _weights(graph, stored), _fitted(graph)[1]
-    rng, side = np.random.default_rng(seed), int(np.ceil((piece.max() + 1) ** (1 / min(d, 2))))
-    points = 1e-2 * rng.standard_normal((len(piece), d))
+    shares = graph.sizes / graph.sizes[0]
+    # Each step of the golden angle leads to the widest gap that is left.
+    radii, angles = np.where(np.arange(len(shares)), 4 * np.sqrt(np.cumsum(shares)), 0), 2.4 * np.arange(len(shares))
+    centres = np.column_stack([radii * np.cos(angles), radii * np.sin(angles)])[:, :d]
+    points = 1e-2 * np.random.default_rng(seed).standard_normal((len(piece), d))
     for number, members in groups(piece):
         own = rough_eigenmap(weights if len(members) == len(piece) else square(weights[members], members), d)
         own = np.clip((own - own.mean(axis=0)) / (own.std(axis=0) + 1e-30), -4, 4)
-        points[members] += own * np.sqrt(len(members) / np.count_nonzero(piece == 0) if number else 1)
-        points[members, :2] += 6 * np.array([number % side, number // side])[:d]
+        points[members] += own * np.sqrt(shares[number])
+        points[members, :2] += centres[number]
     points = (points - points.mean(axis=0)) * spread / points.std(axis=0).max()
     return {"points": np.ascontiguousarray(points.T, np.float32)}
 

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Rows, Sparse, as_run, entry_rows, from_counts, groups, offsets, run_of, stack
+from mfpipe.arrays import Array, Rows, Sparse, as_run, dense, entry_rows, from_counts, groups, offsets, run_of, stack
 from mfpipe.execution import MIB, Cost, Facts, Job, Size, stage
 from mfpipe.execution.shuffle import Columns, Mail, shuffle
 from mfpipe.io.table import Table
 from mfpipe.kernels.cells import CellIndex, fit_cells
-from mfpipe.kernels.distances import squared_norms
+from mfpipe.kernels.distances import all_distances, squared_norms
 from mfpipe.kernels.hashing import first_copies
 from mfpipe.kernels.nearest import Points
 from mfpipe.kernels.projection import Projection, fit_sketch
@@ -86,6 +86,18 @@ class Cells:
 
     def gather(self, ids: Array) -> Rows:
         return self.blocks.gather("rows", self.starts, ids)
+
+    def sketch(self, block: int) -> Rows:
+        """A block's sketches, without reading its rows unless they are their own."""
+        sketch = self.blocks.read(block, "sketch")
+        return self.blocks.read(block, "rows") if sketch is None else sketch
+
+    def distances(self, queries: Rows, few: Rows, ids: Array) -> Array:
+        """(queries, few) distances to a `few` stored rows with these `ids`. A sparse precomputed matrix gives 0 where
+        it has no entry."""
+        if self.metric == "precomputed":
+            return dense(queries[:, ids])
+        return all_distances(few, queries, self.metric == "manhattan").T
 
     def homes_of(self, ids: Array) -> Array:
         """The cells of some rows, by ascending id."""

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Sparse, buffers, groups, tiles
 from mfpipe.execution import MIB, Cost, Job, Size
-from mfpipe.kernels.local import barycentric_weights, centred, flat_rank, leading_directions, local_grams
+from mfpipe.kernels.local import barycentric_weights, centred, flatness, leading_directions, local_grams, variance_drops
 from mfpipe.kernels.nearest import Points
 from mfpipe.stages.graph import Graph
 from mfpipe.stages.partition import Cells
@@ -63,7 +63,8 @@ def barycentric(cells: Cells, points: Points, lists: Sparse, space: str, ridge: 
 
 
 def sample_patches(job: Job, graph: Graph) -> Step:
-    """A step with a few `grams`, the `rank` of the patches (0 unless clearly flat), and the `space` to take them in.
+    """A step with a few `grams`, the `rank` of the patches (0 unless clearly flat), the `space` to take them in,
+    and the `drops` in their variance there.
 
     Noise across many columns tilts every patch. If the sketch holds nearly all of each flat patch, it serves better
     than the rows do, since it leaves most of that noise out.
@@ -85,12 +86,14 @@ def _some_grams(graph: Graph, block: int) -> Outputs:
 
 def _flatness(samples: Step, n_blocks: int) -> Outputs:
     grams, space = np.concatenate(samples.collect("rows", n_blocks)), "rows"
-    spectra = leading_directions(centred(grams), grams.shape[1])[0]
-    rank = flat_rank(spectra) if len(grams) else 0
+    drops = variance_drops(grams)
+    rank = flatness(drops, len(drops))[0]
     if rank and samples.read(0, "sketch") is not None:
-        sketched = leading_directions(centred(np.concatenate(samples.collect("sketch", n_blocks))), rank)[0]
-        space = "sketch" if np.mean(sketched[:, -1] >= 0.7 * spectra[:, rank - 1]) >= 0.98 else "rows"
-    return {"grams": grams, "rank": rank, "space": space}
+        sketched = np.concatenate(samples.collect("sketch", n_blocks))
+        whole, kept = (leading_directions(centred(each), rank)[0][:, -1] for each in (grams, sketched))
+        if np.mean(kept >= 0.7 * whole) >= 0.98:
+            space, drops = "sketch", variance_drops(sketched)
+    return {"grams": grams, "rank": rank, "space": space, "drops": drops}
 
 
 def _spans(lists: Sparse, start: int, stop: int, most: float) -> Iterator[tuple[int, int, Array, Array]]:

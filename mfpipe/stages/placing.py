@@ -1,17 +1,22 @@
 """Place rows that were not fitted: those outside a --fit-rows sample, and new ones."""
 
+import math
+
 import numpy as np
 
-from mfpipe.arrays import Array, Rows, entry_rows
+from mfpipe.arrays import Array, Rows
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.io.table import Table
-from mfpipe.stages.extend import laid_out, placing_bytes
+from mfpipe.stages.extend import place_points, placing_bytes
 from mfpipe.stages.ingest import Input
 from mfpipe.stages.model import Model
 from mfpipe.stages.prepare import Preparation
+from mfpipe.stages.strays import NOVEL_SHARE
 from mfpipe.store import Checkpoint, Chunk, Outputs, Step
 
-NOVEL = 3.0  # A novelty above this is far from the fitted data.
+UNCALIBRATED = 3.0  # The novelty threshold of a result that was stored without one.
+DRIFTED_SHARE = 0.05  # Of novel rows. The fit's own have a fifth of that.
+DRIFTED_NOVELTY = 1.5  # Of the typical row.
 
 
 def placing_cost(size: Size) -> Cost:
@@ -20,41 +25,47 @@ def placing_cost(size: Size) -> Cost:
     return Cost(task=reading + placing_bytes(size, size.input_block), cache=2 * size.n * size.row_bytes, disk=stored)
 
 
-@stage(version=1, cost=placing_cost)
+@stage(version=2, cost=placing_cost)
 def place(job: Job, table: Table, model: Model, ingest: Checkpoint, extend: Checkpoint) -> Facts:
     """`ingest` is that of the new rows. `extend`, the model's last checkpoint, stands for it in the key."""
     rows = job.map("rows", ingest["n_blocks"], _place_block, Input(table, ingest), model)
     sums = {name: sum(rows.collect(name, ingest["n_blocks"])) for name in ("n_placed", "n_novel", "log_novelty")}
     lost = ingest["n_valid"] - sums["n_placed"]
-    notes = [f"{lost:,} rows have no neighbour among the fitted rows. Their coordinates are NaN."] * bool(lost)
-    return sums | {"summary": {"drift": drift([sums])}, "notes": notes}
+    notes = [f"{lost:,} rows have no neighbour among the fitted rows. Their coordinates are NaN."] if lost else []
+    return sums | {
+        "summary": {"drift": drift([sums]), "novelty_threshold": novelty_threshold_of(model)},
+        "notes": notes,
+    }
+
+
+def novelty_threshold_of(model: Model) -> float:
+    """A row whose novelty is above this is novel."""
+    return float(model["graph"].manifest["facts"].get("summary", {}).get("novelty_threshold", UNCALIBRATED))
 
 
 def drift(placings: list[Facts]) -> dict[str, float | bool]:
     """How far some placed rows lie from the fitted data, as a whole."""
     n, n_novel, logs = (sum(each[name] for each in placings) for name in ("n_placed", "n_novel", "log_novelty"))
-    typical, share = float(np.expm1(logs / max(n, 1))), n_novel / max(n, 1)
-    return {"typical_novelty": typical, "novel_share": share, "drifted": typical > NOVEL / 2 or share > 0.05}
+    typical, by_chance = float(np.expm1(logs / max(n, 1))), 3 * math.sqrt(NOVEL_SHARE * n)
+    # In a handful of rows, a high typical novelty is chance too, unless one of them is novel.
+    drifted = n_novel > DRIFTED_SHARE * n + by_chance or (n_novel > 0 and typical > DRIFTED_NOVELTY)
+    return {"typical_novelty": typical, "novel_share": n_novel / max(n, 1), "drifted": drifted}
+
+
+def drift_warning(found: dict[str, float | bool]) -> str:
+    return (
+        f"The new rows have drifted: {found['novel_share']:.0%} are novel, where {NOVEL_SHARE:.0%} of the fitted rows "
+        "would be. Their coordinates mean little."
+    )
 
 
 def place_rows(model: Model, rows: Rows, layout: Step | None = None) -> dict[str, Array]:
-    """The `embedding`, `piece` and `novelty` of rows as the user has them. No row's depend on the others.
-
-    Novelty is a row's mean distance to its nearest fitted rows, over their own mean distance to their neighbours.
-    """
+    """The `embedding`, `piece` and `novelty` of rows as the user has them. No row's depend on the others."""
     points, homes = model.cells.locate(Preparation(model["prepare"])(rows))
     order = np.argsort(homes, kind="stable")
-    placed, piece, found = model.extend(points[order], homes[order])
-    usual = model.graph.blocks.gather("scale", model.cells.starts, found.indices)
-    own, theirs = (np.bincount(entry_rows(found), values, len(order)) for values in (found.data, usual))
-    novelty = np.where(piece < 0, np.nan, own / np.maximum(theirs, 1e-30)).astype(np.float32)
-    columns = {
-        "embedding": laid_out(layout or model["extend"].step("layout"), placed, piece),
-        "piece": piece,
-        "novelty": novelty,
-    }
+    placed = place_points(model, layout or model["extend"].step("layout"), points[order], homes[order])
     back = np.argsort(order)
-    return {name: column[back] for name, column in columns.items()} | model.densities(points.rows)
+    return {name: placed[name][back] for name in ("embedding", "piece", "novelty")} | model.densities(points.rows)
 
 
 def as_chunks(ingest: Checkpoint, block: int, numbers: Array, columns: dict[str, Array]) -> Outputs:
@@ -72,5 +83,6 @@ def _place_block(source: Input, model: Model, block: int) -> Outputs:
     numbers, rows = source.read(block)
     columns = place_rows(model, rows)
     novelty = columns["novelty"][columns["piece"] >= 0].astype(np.float64)
-    sums = {"n_placed": len(novelty), "n_novel": (novelty > NOVEL).sum(), "log_novelty": np.log1p(novelty).sum()}
+    n_novel = np.sum(novelty > novelty_threshold_of(model))
+    sums = {"n_placed": len(novelty), "n_novel": n_novel, "log_novelty": np.log1p(novelty).sum()}
     return as_chunks(source.ingest, block, numbers, columns) | sums

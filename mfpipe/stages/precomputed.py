@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from scipy.sparse.csgraph import dijkstra
 
 from mfpipe.arrays import (
     Array,
@@ -12,6 +13,7 @@ from mfpipe.arrays import (
     nearest_entries,
 )
 from mfpipe.execution import Cost, Facts, Job, Size, stage
+from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.search import EXACT
 from mfpipe.store import Checkpoint, Outputs
@@ -43,3 +45,14 @@ def _nearest_block(cells: Cells, k: int, limit: float, block: int) -> Outputs:
     others: Array = entries.indices != entry_rows(entries) + cells.starts[block]
     lists = nearest_entries(keep_entries(entries, others & (entries.data <= limit)), k)
     return {"lists": lists, "typical": int(np.median(np.diff(lists.indptr)))}
+
+
+def whole_rows(cells: Cells, ids: Array) -> Array:
+    """The distances from some rows to all rows. Those that a sparse matrix lacks are its shortest paths, and twice the
+    longest of those where there is none."""
+    if isinstance(rows := cells.gather(ids), np.ndarray):
+        return rows
+    paths = dijkstra(BlockedMatrix(cells.blocks, "rows", cells.starts).whole(), directed=False, indices=ids)
+    return np.nan_to_num(paths, copy=False, posinf=2 * paths.max(initial=0, where=np.isfinite(paths))).astype(
+        np.float32
+    )

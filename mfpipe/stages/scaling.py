@@ -51,7 +51,7 @@ def scaling_stages(source: str, read: Callable[[Checkpoint, Cells], Landmarks]) 
         error = float(np.sqrt(max(left, 0)) / paths.bounds[1]) * prepare["unit"] * prepare["unit"]
         return {"summary": {"n_landmarks": paths.n_lanes, "reconstruction_error": min(error, sys.float_info.max)}}
 
-    @stage(version=1, cost=_nystrom_cost)
+    @stage(version=2, cost=_nystrom_cost)
     def nystrom(
         job: Job,
         prepare: Checkpoint,
@@ -69,7 +69,7 @@ def scaling_stages(source: str, read: Callable[[Checkpoint, Cells], Landmarks]) 
         job.map("rows", n_blocks, _rotate_block, fitted, wide, axes)
         shares = axes.read(0, "variances") / max(axes.read(0, "variances").sum(), 1e-300)
         facts = {"n_components": n_components, "unit": prepare["unit"], "has_units": True}
-        return facts | {"summary": {"variance_shares": shares.tolist()}, "findings": _loose_fit(shares, n_components)}
+        return facts | {"summary": {"variance_shares": shares.tolist()}, "notes": _loose_fit(shares, n_components)}
 
     return [
         dataclasses.replace(each, needs=tuple(source if name == "distances" else name for name in each.needs))
@@ -77,14 +77,9 @@ def scaling_stages(source: str, read: Callable[[Checkpoint, Cells], Landmarks]) 
     ]
 
 
-def _loose_fit(shares: Array, n_components: int) -> dict[str, str]:
-    if (kept := shares[:n_components].sum()) > 0.85:
-        return {}
-    text = (
-        f"These components hold at most {kept:.0%} of the variance in the distances. "
-        "Try more --n-components, or ask `mfpipe evaluate` why."
-    )
-    return {"loose_fit": text}
+def _loose_fit(shares: Array, n_components: int) -> list[str]:
+    kept = shares[:n_components].sum()
+    return [f"These components hold at most {kept:.0%} of the variance in the distances."] if kept <= 0.85 else []
 
 
 def place_by_landmarks(model: Model, paths: Landmarks, distances: Array, piece: Array) -> Array:

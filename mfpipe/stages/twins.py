@@ -29,10 +29,15 @@ def without_twins(
         marks = job.map(f"twins-{attempt}", lists.n_blocks, _mark, lists, marks, tolerance, keep=False)
         if not any(marks.collect("n_new", lists.n_blocks)):
             break
-        among = Search(search.cells, search.effort, marks)
-        searched = job.map(f"search-{attempt}", lists.n_blocks, _search_again, lists, among, marks, k, keep=False)
-        lists = BlockedMatrix(searched, "lists", lists.starts)
+        lists = searched_again(job, f"search-{attempt}", lists, search, marks, k)
     return lists, marks
+
+
+def searched_again(job: Job, name: str, lists: BlockedMatrix, search: Search, marks: Step, k: int) -> BlockedMatrix:
+    """Lists among the rows that `marks` calls eligible. Only the rows that named another are searched for."""
+    among = Search(search.cells, search.effort, marks)
+    step = job.map(name, lists.n_blocks, _search_again, lists, among, marks, k, keep=False)
+    return BlockedMatrix(step, "lists", lists.starts)
 
 
 def _count_pairs(lists: BlockedMatrix, tolerance: float, block: int) -> tuple[int, int]:
@@ -47,7 +52,7 @@ def _mark(lists: BlockedMatrix, earlier: Step | None, tolerance: float, block: i
     twins = np.unique(rows[(edges.data <= tolerance) & (edges.indices < rows + lists.starts[block])])
     eligible = np.ones(edges.shape[0], bool) if earlier is None else earlier.read(block, "eligible").copy()
     eligible[twins] = False
-    return {"eligible": eligible, "n_new": len(twins)}
+    return {"eligible": eligible, "n_new": len(twins), "n_twins": np.sum(~eligible)}
 
 
 def _search_again(lists: BlockedMatrix, search: Search, marks: Step, k: int, block: int) -> Outputs:

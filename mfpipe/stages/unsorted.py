@@ -2,19 +2,21 @@
 
 import numpy as np
 
-from mfpipe.arrays import Array, as_entries, entry_rows, offsets, stack
+from mfpipe.arrays import Array, as_entries, entry_rows, keep_entries, leading_entries, offsets, stack
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.io.table import Table
 from mfpipe.kernels.hashing import first_copies
-from mfpipe.stages.graph import nearest_among
+from mfpipe.stages.graph import nearest_among, piece_sizes
 from mfpipe.stages.ingest import Input
 from mfpipe.stages.partition import Cells, fitted_rows, members_of
 from mfpipe.stages.prepare import Preparation
+from mfpipe.stages.strays import novelty, novelty_threshold
 from mfpipe.store import Checkpoint, Outputs, Step
 
 REFERENCE_ROWS = 512
 REFERENCE_NEIGHBORS = 5
+CALIBRATION_ROWS = 1500
 
 
 def _copy_cost(size: Size) -> Cost:
@@ -39,7 +41,7 @@ def in_input_order(
     return {"n_members": n, "metric": prepare["metric"], "size": {"n": n}, "summary": {"n_fitted": n, "recall": None}}
 
 
-@stage(version=1, cost=lambda size: Cost(task=3 * size.block * size.row_bytes, disk=9 * size.n), name="graph")
+@stage(version=2, cost=lambda size: Cost(task=3 * size.block * size.row_bytes, disk=9 * size.n), name="graph")
 def one_piece(job: Job, partition: Checkpoint) -> Facts:
     """All rows are fitted, with no edges. A few serve as the `reference` by which new rows' novelty is judged."""
     cells = Cells(partition)
@@ -49,7 +51,10 @@ def one_piece(job: Job, partition: Checkpoint) -> Facts:
     rows = job.map("rows", cells.n_blocks, _all_fitted, cells, reference)
     if not any(rows.collect("varies", cells.n_blocks)):
         raise InputError(f"All {cells.n_rows:,} rows are equal, so there is no shape to embed. Check the columns used.")
-    return {"k": REFERENCE_NEIGHBORS, "effort": None, "n_pieces": 1, "smallest_piece": cells.n_rows}
+    job.once("pieces", piece_sizes, np.array([cells.n_rows]))
+    threshold = novelty_threshold(np.concatenate(rows.collect("novelties", cells.n_blocks)))
+    sizes = {"n_pieces": 1, "largest_piece": cells.n_rows, "smallest_piece": cells.n_rows}
+    return sizes | {"k": REFERENCE_NEIGHBORS, "effort": None, "summary": {"novelty_threshold": threshold}}
 
 
 def _copy_block(source: Input, prepared: Preparation, n: int, seed: int, block: int) -> Outputs:
@@ -92,4 +97,15 @@ def _all_fitted(cells: Cells, reference: Step, block: int) -> Outputs:
         "eligible": np.ones(stop - start, bool),
         "scale": scale,
         "varies": varies,
+        "novelties": _some_novelties(cells, reference, block),
     }
+
+
+def _some_novelties(cells: Cells, reference: Step, block: int) -> Array:
+    """Of a block's share of a sample, as if they were new. A row of the reference passes over itself."""
+    ids, few, rows = reference.read(0, "ids"), reference.read(0, "rows"), cells.points(block).rows
+    some = np.arange(0, rows.shape[0], cells.n_rows // CALIBRATION_ROWS + 1)
+    lists = nearest_among(cells, few, ids, rows[some], REFERENCE_NEIGHBORS + 1)
+    others = keep_entries(lists, lists.indices != cells.starts[block] + some[entry_rows(lists)])
+    nearest = leading_entries(others, REFERENCE_NEIGHBORS)
+    return novelty(nearest, reference.read(0, "scale")[np.searchsorted(ids, nearest.indices)])

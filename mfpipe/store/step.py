@@ -52,6 +52,10 @@ class Step:
             return self._decode(receipt, name, segment)
         return cache.blocks.get((self, block, name), lambda: self._decode(receipt, name, None), _nbytes)
 
+    def outputs(self, block: int, *names: str) -> list[Any]:
+        """Several outputs of one block."""
+        return [self.read(block, name) for name in names]
+
     def read_once(self, block: int, name: str) -> Any:
         """An array that will not be wanted again, and so is not cached."""
         return self._decode(self.receipt(block), name, None)
