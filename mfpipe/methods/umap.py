@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from mfpipe.arrays import Array
+from mfpipe.arrays import Array, groups
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.affinities import either, memberships
+from mfpipe.kernels.fence import Fence
 from mfpipe.kernels.forces import RUN, adam_step, push_from_some
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.stages.edges import symmetric_affinities
@@ -17,6 +18,8 @@ from mfpipe.store import Checkpoint
 
 NEGATIVES = 5  # Random pairs for each unit of weight on a row's edges, as in the paper.
 DRAWS = 24  # Those that a row meets in an epoch, weighted to stand for them.
+FENCE_EPOCHS = 25  # How often the fences are drawn anew. It divides the epochs of one task.
+FEWEST_FENCED = 200  # Rows in a piece.
 
 
 @stage(version=2, cost=affinities_cost, name="affinities")
@@ -61,13 +64,19 @@ def _descend(a: float, b: float, n_epochs: int, seed: int, scene: Scene, state: 
     # `pull` gives half a gradient, and an edge pulls once for each of its directions.
     weights, forces = scene.weights.sum(axis=1) * np.float32(NEGATIVES / DRAWS / 4), np.empty_like(points)
     order, moved = np.resize(np.random.default_rng([seed, 0]).permutation(n), n + RUN), np.empty_like(points)
+    large_pieces = [members for _, members in groups(scene.piece) if len(members) >= max(FEWEST_FENCED, n / 20)]
 
     def move(shuffled: Array, draws: Array, rate: float, first: int, last: int) -> None:
         scene.pull(points, a, b, forces, first, last)
         push_from_some(points, shuffled, draws, weights, np.float32(a), np.float32(b), forces, first, last)
+        for fence in fences:
+            fence.hold(points, weights, forces, first, last)
         adam_step(forces, mean, square, np.float32(rate), moved, first, last)
 
+    fences: list[Fence] = []
     for epoch in epochs:
+        if epoch % FENCE_EPOCHS == 0:
+            fences[:] = [Fence.around(points, members) for members in large_pieces]
         draws = np.random.default_rng([seed, epoch + 1]).integers(n, size=(n // RUN + 1, DRAWS))
         rate = (1 - epoch / n_epochs) * (1 - 0.9 ** (epoch + 1)) ** 0.5 / (1 - 0.5 ** (epoch + 1))
         scene.by_rows(partial(move, points.take(order, axis=1), draws, rate))

@@ -9,7 +9,7 @@ from mfpipe.io.table import Table
 from mfpipe.stages.extend import finish_rows, lay_out
 from mfpipe.stages.ingest import Input
 from mfpipe.stages.model import Model
-from mfpipe.stages.placing import novelty_threshold_of, place_rows, placing_cost
+from mfpipe.stages.placing import place_rows, placing_cost
 from mfpipe.store import Checkpoint, Outputs, Step
 
 SAMPLE = 4096
@@ -39,7 +39,7 @@ def _align(model: Model, earlier: Model, plain: Step, sample: Step, n_blocks: in
     """Orthogonal Procrustes for each piece, on the sampled rows that the earlier fit knew."""
     rows = stack(sample.collect("rows", n_blocks))
     before, now = place_rows(earlier, rows), place_rows(model, rows, plain)
-    known = np.flatnonzero((before["novelty"] <= novelty_threshold_of(earlier)) & (now["piece"] >= 0))
+    known = np.flatnonzero((before["novelty"] <= earlier.graph.novelty.threshold) & (now["piece"] >= 0))
     matrices, shifts = (each.copy() for each in plain.outputs(0, "matrices", "shifts"))
     centres, half_sides = (each.copy() for each in plain.outputs(0, "centres", "half_sides"))
     d, settled = shifts.shape[1], np.zeros(len(shifts), bool)

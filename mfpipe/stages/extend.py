@@ -5,6 +5,7 @@ import numpy as np
 from mfpipe.arrays import Array, Sparse, groups
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.nearest import Points
+from mfpipe.kernels.novelty import reaches
 from mfpipe.kernels.packing import steps_to_clear
 from mfpipe.solvers.geodesics import n_lanes
 from mfpipe.stages.arrangement import arrange, find_bearings, interlock
@@ -14,7 +15,7 @@ from mfpipe.stages.model import Model
 from mfpipe.stages.orphans import are_orphans
 from mfpipe.stages.patches import GATHERED_BYTES
 from mfpipe.stages.search import search_bytes
-from mfpipe.stages.strays import STRICT_RATIO, at_right_angles, novelty
+from mfpipe.stages.strays import STRICT_RATIO, at_right_angles
 from mfpipe.store import Checkpoint, Outputs, Step
 
 # A stray is far from all else if its nearest fitted row is over this share of the usual distance between two rows away.
@@ -69,7 +70,7 @@ def place_points(model: Model, layout: Step, points: Points, homes: Array) -> di
     """The final `embedding`, `piece` and `novelty` of rows that were not fitted, and whether each is `far` from all
     that were. The rows come in order of cell."""
     placed, piece, found = model.extend(points, homes)
-    scores = novelty(found, model.graph.blocks.gather("scale", model.cells.starts, found.indices))
+    scores = model.graph.novelty(reaches(found, model.graph.blocks.gather("scale", model.cells.starts, found.indices)))
     coordinates, gaps = _laid_out(layout, placed, piece), _gaps(found)
     far = (piece >= 0) & _are_far(model, layout, points, gaps, scores)
     if far.any():

@@ -4,6 +4,7 @@ Near-duplicates, strays and groups of a few rows are set aside here. The `extend
 would new rows, so they get coordinates and have no say in anyone else's.
 """
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,7 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.hashing import scramble
 from mfpipe.kernels.nearest import Points
+from mfpipe.kernels.novelty import Novelty
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.components import Components, find_components
 from mfpipe.stages.bridges import bridged
@@ -78,6 +80,10 @@ class Graph:
     def sizes(self) -> Array:
         """The rows in each piece, largest first."""
         return self.checkpoint.step("pieces").read(0, "sizes")
+
+    @property
+    def novelty(self) -> Novelty:
+        return Novelty(**self.checkpoint.manifest["facts"].get("novelty", {}))
 
     def draw(self, count: int, block: int) -> tuple[Array, Array]:
         """A block's share of about `count` rows from each piece: their positions, and their tickets in the draw.
@@ -168,6 +174,7 @@ def graph(job: Job, prepare: Checkpoint, partition: Checkpoint, neighbors: Check
         "n_pieces": n_pieces,
         "largest_piece": int(sizes[0]),
         "smallest_piece": int(sizes[n_pieces - 1]),
+        "novelty": dataclasses.asdict(pruned.novelty),
         "common_strays": pruned.strict,
         "has_orphans": has_orphans,
         "summary": {
@@ -175,7 +182,7 @@ def graph(job: Job, prepare: Checkpoint, partition: Checkpoint, neighbors: Check
             "n_attached": n_aside,
             "n_near_duplicates": n_twins,
             "n_strays": pruned.n_strays,
-            "novelty_threshold": pruned.novelty_threshold,
+            "novelty_threshold": pruned.novelty.threshold,
         },
         "notes": _notes(n_pieces, n_aside, n_lost),
     }

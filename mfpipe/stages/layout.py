@@ -38,9 +38,10 @@ def layout_cost(size: Size) -> Cost:
 
 @dataclass(frozen=True)
 class Scene:
-    """The affinities of the fitted rows, and the threads that work on them."""
+    """The affinities of the fitted rows, the piece of each, and the threads that work on them."""
 
     weights: Sparse
+    piece: Array
     team: Team
 
     def by_rows(self, work: Callable[[int, int], None]) -> None:
@@ -105,7 +106,7 @@ def _start(graph: Graph, stored: BlockedMatrix, spread: float, d: int, seed: int
 def _move(graph: Graph, stored: BlockedMatrix, optimiser: Optimiser, last: Step, turns: range, n_threads: int) -> State:
     state = {name: last.read_once(0, name) for name in last.receipt(0)["arrays"]}
     with Team(n_threads) as team:
-        optimiser(Scene(_weights(graph, stored), team), state, turns)
+        optimiser(Scene(_weights(graph, stored), _fitted(graph)[1], team), state, turns)
     return state
 
 

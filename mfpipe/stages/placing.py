@@ -7,14 +7,13 @@ import numpy as np
 from mfpipe.arrays import Array, Rows
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.io.table import Table
+from mfpipe.kernels.novelty import NOVEL_SHARE
 from mfpipe.stages.extend import place_points, placing_bytes
 from mfpipe.stages.ingest import Input
 from mfpipe.stages.model import Model
 from mfpipe.stages.prepare import Preparation
-from mfpipe.stages.strays import NOVEL_SHARE
 from mfpipe.store import Checkpoint, Chunk, Outputs, Step
 
-UNCALIBRATED = 3.0  # The novelty threshold of a result that was stored without one.
 DRIFTED_SHARE = 0.05  # Of novel rows. The fit's own have a fifth of that.
 DRIFTED_NOVELTY = 1.5  # Of the typical row.
 
@@ -33,14 +32,9 @@ def place(job: Job, table: Table, model: Model, ingest: Checkpoint, extend: Chec
     lost = ingest["n_valid"] - sums["n_placed"]
     notes = [f"{lost:,} rows have no neighbour among the fitted rows. Their coordinates are NaN."] if lost else []
     return sums | {
-        "summary": {"drift": drift([sums]), "novelty_threshold": novelty_threshold_of(model)},
+        "summary": {"drift": drift([sums]), "novelty_threshold": model.graph.novelty.threshold},
         "notes": notes,
     }
-
-
-def novelty_threshold_of(model: Model) -> float:
-    """A row whose novelty is above this is novel."""
-    return float(model["graph"].manifest["facts"].get("summary", {}).get("novelty_threshold", UNCALIBRATED))
 
 
 def drift(placings: list[Facts]) -> dict[str, float | bool]:
@@ -83,6 +77,6 @@ def _place_block(source: Input, model: Model, block: int) -> Outputs:
     numbers, rows = source.read(block)
     columns = place_rows(model, rows)
     novelty = columns["novelty"][columns["piece"] >= 0].astype(np.float64)
-    n_novel = np.sum(novelty > novelty_threshold_of(model))
+    n_novel = np.sum(novelty > model.graph.novelty.threshold)
     sums = {"n_placed": len(novelty), "n_novel": n_novel, "log_novelty": np.log1p(novelty).sum()}
     return as_chunks(source.ingest, block, numbers, columns) | sums

@@ -10,6 +10,7 @@ import numpy as np
 
 from mfpipe.arrays import Array, Sparse, entry_rows, groups, keep_entries, leading_entries
 from mfpipe.execution import Job
+from mfpipe.kernels.novelty import Novelty, reaches
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.store import Outputs, Step
 
@@ -30,7 +31,6 @@ FLAGRANT_SHARE, FEWEST_FLAGRANT = 5e-4, 5
 THIN = 6  # Dimensions. Thicker data has no folds to short-circuit, and its density varies too much for the rule.
 
 GAP = 2  # An edge crosses a gap if it is this many times as long as is usual at both its ends.
-NOVEL_SHARE = 0.01  # Of the fitted rows, which would themselves count as novel.
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Pruned:
     dimension: float  # At the scale of the nearest few.
     strict: bool
     n_strays: int
-    novelty_threshold: float
+    novelty: Novelty
 
 
 def prune(job: Job, lists: BlockedMatrix, marks: Step | None, rule: str, on_sphere: bool) -> Pruned:
@@ -62,7 +62,6 @@ def prune(job: Job, lists: BlockedMatrix, marks: Step | None, rule: str, on_sphe
         "strays", n_blocks, _strays, lists, scales, around, marks, "strict" if strict else rule, keep=False
     )
     edges = job.map("edges", n_blocks, _edges, lists, scales, strays, longest, on_sphere, rule != "none", keep=False)
-    novelties = np.concatenate(strays.collect("novelties", n_blocks))
     return Pruned(
         BlockedMatrix(edges, "lists", lists.starts),
         strays,
@@ -70,19 +69,8 @@ def prune(job: Job, lists: BlockedMatrix, marks: Step | None, rule: str, on_sphe
         dimension,
         strict,
         sum(strays.collect("n_strays", n_blocks)),
-        novelty_threshold(novelties),
+        Novelty.calibrated(np.concatenate(strays.collect("reaches", n_blocks)), many_dimensions=dimension >= THIN),
     )
-
-
-def novelty_threshold(novelties: Array) -> float:
-    """The novelty that hardly any of the fit's own rows exceed, from a sample of theirs."""
-    return float(np.quantile(np.append(novelties, 1), 1 - NOVEL_SHARE, method="higher"))
-
-
-def novelty(neighbors: Sparse, their_scales: Array) -> Array:
-    """Each row's mean distance to its neighbours, over their own mean distance to theirs."""
-    rows, n = entry_rows(neighbors), neighbors.shape[0]
-    return np.bincount(rows, neighbors.data, n) / np.maximum(np.bincount(rows, their_scales, n), 1e-30)
 
 
 def at_right_angles(chords: Array) -> Array:
@@ -145,7 +133,7 @@ def _strays(lists: BlockedMatrix, scales: Step, around: Step, marks: Step | None
     return {
         "eligible": eligible & ~stray,
         "n_strays": stray.sum(),
-        "novelties": novelty(sample, scales.gather("scale", lists.starts, sample.indices)),
+        "reaches": reaches(sample, scales.gather("scale", lists.starts, sample.indices)),
     }
 
 

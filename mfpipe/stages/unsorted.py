@@ -1,5 +1,7 @@
 """The partition and graph stages for jobs with no neighbour search, which keep their rows in input order."""
 
+import dataclasses
+
 import numpy as np
 
 from mfpipe.arrays import Array, as_entries, entry_rows, keep_entries, leading_entries, offsets, stack
@@ -7,11 +9,11 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.io.table import Table
 from mfpipe.kernels.hashing import first_copies
+from mfpipe.kernels.novelty import Novelty, reaches
 from mfpipe.stages.graph import nearest_among, piece_sizes
 from mfpipe.stages.ingest import Input
 from mfpipe.stages.partition import Cells, fitted_rows, members_of
 from mfpipe.stages.prepare import Preparation
-from mfpipe.stages.strays import novelty, novelty_threshold
 from mfpipe.store import Checkpoint, Outputs, Step
 
 REFERENCE_ROWS = 512
@@ -52,9 +54,10 @@ def one_piece(job: Job, partition: Checkpoint) -> Facts:
     if not any(rows.collect("varies", cells.n_blocks)):
         raise InputError(f"All {cells.n_rows:,} rows are equal, so there is no shape to embed. Check the columns used.")
     job.once("pieces", piece_sizes, np.array([cells.n_rows]))
-    threshold = novelty_threshold(np.concatenate(rows.collect("novelties", cells.n_blocks)))
+    novelty = Novelty.calibrated(np.concatenate(rows.collect("reaches", cells.n_blocks)), many_dimensions=False)
+    calibration = {"novelty": dataclasses.asdict(novelty), "summary": {"novelty_threshold": novelty.threshold}}
     sizes = {"n_pieces": 1, "largest_piece": cells.n_rows, "smallest_piece": cells.n_rows}
-    return sizes | {"k": REFERENCE_NEIGHBORS, "effort": None, "summary": {"novelty_threshold": threshold}}
+    return sizes | calibration | {"k": REFERENCE_NEIGHBORS, "effort": None}
 
 
 def _copy_block(source: Input, prepared: Preparation, n: int, seed: int, block: int) -> Outputs:
@@ -97,15 +100,15 @@ def _all_fitted(cells: Cells, reference: Step, block: int) -> Outputs:
         "eligible": np.ones(stop - start, bool),
         "scale": scale,
         "varies": varies,
-        "novelties": _some_novelties(cells, reference, block),
+        "reaches": _some_reaches(cells, reference, block),
     }
 
 
-def _some_novelties(cells: Cells, reference: Step, block: int) -> Array:
+def _some_reaches(cells: Cells, reference: Step, block: int) -> Array:
     """Of a block's share of a sample, as if they were new. A row of the reference passes over itself."""
     ids, few, rows = reference.read(0, "ids"), reference.read(0, "rows"), cells.points(block).rows
     some = np.arange(0, rows.shape[0], cells.n_rows // CALIBRATION_ROWS + 1)
     lists = nearest_among(cells, few, ids, rows[some], REFERENCE_NEIGHBORS + 1)
     others = keep_entries(lists, lists.indices != cells.starts[block] + some[entry_rows(lists)])
     nearest = leading_entries(others, REFERENCE_NEIGHBORS)
-    return novelty(nearest, reference.read(0, "scale")[np.searchsorted(ids, nearest.indices)])
+    return reaches(nearest, reference.read(0, "scale")[np.searchsorted(ids, nearest.indices)])
