@@ -6,12 +6,12 @@ import tempfile
 from pathlib import Path
 
 import mfpipe
-from benchmarks import fits, floors, interfaces, judging, learned, parts, pictures, placing, readers, scale, wide
+from benchmarks import fits, floors, interfaces, judging, learned, parts, pictures, placing, readers, scale, truth, wide
 from benchmarks.harness import Bench
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for module in (fits, floors, interfaces, judging, learned, parts, pictures, placing, readers, scale, wide)
+    for module in (fits, floors, interfaces, judging, learned, parts, pictures, placing, readers, scale, truth, wide)
     for benchmark in module.BENCHMARKS
 }
 

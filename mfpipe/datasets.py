@@ -35,7 +35,7 @@ def r_squared(embedding: Array, truth: Array) -> float:
 
 
 def roll_with_strays(n: int, share: float = 0.05, n_columns: int = 3, seed: int = 0) -> tuple[Array, Array]:
-    """A Swiss roll of n rows, followed by `share * n` rows spread evenly over its box, and the roll's true coordinates."""
+    """A Swiss roll of n rows, then `share * n` rows spread evenly over its box, and the roll's true coordinates."""
     rows, truth = swiss_roll(n, n_columns, seed=seed)
     strays = np.random.default_rng(seed).uniform(rows.min(axis=0), rows.max(axis=0), (round(share * n), n_columns))
     return np.concatenate([rows, strays.astype(np.float32)]), truth

@@ -115,7 +115,7 @@ def describe_mapping(found: Found) -> Iterator[str]:
     yield f"{found['n_rows']:,} rows, with the result {found['name']!r}"
     if drift := found.get("drift"):
         yield f"Novelty: typically {drift['typical_novelty']:.2f}, where 1 is like the fitted rows"
-        yield f"{drift['novel_share']:.1%} of the rows are novel: their novelty is over {found['novelty_threshold']:.2f}"
+        yield f"{drift['novel_share']:.1%} of the rows are novel, with a novelty over {found['novelty_threshold']:.2f}"
 
 
 def describe_dimension(found: Found) -> Iterator[str]:

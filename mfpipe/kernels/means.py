@@ -55,9 +55,10 @@ class Chart:
     slopes: Array  # (m, k + 1, d): coordinates for each product with a member's step from the patch's centre.
     offsets: Array  # (m, d): the coordinates of that centre.
 
-    def __call__(self, rows: Array) -> Array:
+    def __call__(self, rows: Array, homes: Array | None = None) -> Array:
+        """`homes` are the rows' nearest means, if they are known."""
         placed = np.empty((len(rows), self.offsets.shape[1]))
-        for home, at in groups(nearest_centres(rows, self.means)):
+        for home, at in groups(nearest_centres(rows, self.means) if homes is None else homes):
             patch = self.means[self.members[home]]
             centre = patch.mean(axis=0)
             placed[at] = (rows[at] - centre) @ ((patch - centre).T @ self.slopes[home]) + self.offsets[home]
@@ -83,7 +84,7 @@ def middle_spreads(sample: Array, deviations: Array | float = 1) -> Array:
 
 
 def bulk_shares(sample: Array) -> Array:
-    """For each axis of mean 0 and mean square 1, the share of that which is not held by the outermost 1% of the rows."""
+    """For each axis of mean 0 and variance 1, the variance that is not held by the outermost 1% of the rows."""
     return np.asarray(np.sort(sample**2, axis=0)[: len(sample) - len(sample) // 100].sum(axis=0) / len(sample))
 
 
@@ -102,7 +103,7 @@ def flattest_scale(sample: Array, k: int, d: int) -> Scale | None:
     best = None
     for count in _counts(len(sample), k):
         means = kmeans(sample, count, seed=0)[0]
-        members = _patches_along_the_data(sample, means, k)
+        members = _patches_along_the_data(sample, means, k) if len(means) > k else None
         if members is None:
             continue
         grams = local_grams(means, np.arange(len(means)), means, members[:, 1:])
@@ -117,21 +118,27 @@ def well_spread(sample: Array, k: int, d: int, penalties: Penalties) -> Solved:
     """The fit at the finest scale whose axes are all well spread, or else the one that comes closest."""
     tried = []
     for scale in _widening_scales(sample, k):
-        tried.append(solve_on(scale, sample, d, penalties))
-        if tried[-1].spread >= WELL_SPREAD:
-            break
+        for by_rows in (False, True):
+            tried.append(solve_on(scale, sample, d, penalties, by_rows))
+            if tried[-1].spread >= WELL_SPREAD:
+                return tried[-1]
     return max(tried, key=lambda solved: solved.spread)
 
 
-def solve_on(scale: Scale, sample: Array, d: int, penalties: Penalties) -> Solved:
-    """On the sample, the axes are uncorrelated, with mean 0 and mean square 1."""
+def solve_on(scale: Scale, sample: Array, d: int, penalties: Penalties, by_rows: bool = False) -> Solved:
+    """On the sample, the axes are uncorrelated, with mean 0 and mean square 1.
+
+    With `by_rows`, a mean weighs as much as the rows that it stands for, so that a thin tail cannot take an axis.
+    """
     (m, size), local = scale.members.shape, penalties(scale)
+    homes = nearest_centres(sample, scale.means)
     if not scale.rank:
         local = local + SPRING * np.einsum("mkk->", local) / (m * (size - 1)) * (np.eye(size) - 1 / size)
     places = np.repeat(scale.members, size, axis=1).ravel(), np.tile(scale.members, size).ravel()
     matrix = sp.coo_array((local.ravel(), places), shape=(m, m)).tocsr()
-    # With the diagonal as their masses, means that lie in few patches are no cheaper to move than others.
-    weights = np.ones(m) if scale.rank else matrix.diagonal() ** -0.5
+    # With the diagonal as their masses, means that lie in few patches are no cheaper to move than the others.
+    masses = np.ones(m) if scale.rank else matrix.diagonal()
+    weights = (masses * (1 + np.bincount(homes, minlength=m)) if by_rows else masses) ** -0.5
     matrix, null = sp.diags_array(weights) @ matrix @ sp.diags_array(weights), 1 / weights / np.linalg.norm(1 / weights)
     lifted, count = matrix.toarray(), min(d, m - 1)
     lifted += np.outer(abs(matrix).sum(axis=1).max() * null, null)  # The constant now has the largest eigenvalue.
@@ -140,7 +147,7 @@ def solve_on(scale: Scale, sample: Array, d: int, penalties: Penalties) -> Solve
     residuals = np.linalg.norm(matrix @ vectors - vectors * values, axis=0)
 
     chart = _chart(scale, vectors * weights[:, None])
-    placed = chart(sample)
+    placed = chart(sample, homes)
     centre = placed.mean(axis=0)
     whitening = np.linalg.pinv(np.linalg.qr((placed - centre) / np.sqrt(len(placed)), mode="r"))
     whitening = np.pad(whitening, ((0, 0), (0, d - count)))
@@ -178,10 +185,14 @@ def _thin_sample_drop(rows: Array, k: int, d: int) -> float:
 def _patches_along_the_data(sample: Array, means: Array, k: int) -> Array | None:
     """Each mean's k nearest among those a few steps away, where the two means nearest to any row are a step apart
     (Martinetz and Schulten, 1994). So a wide patch does not reach across a fold. None if the means fall apart."""
-    m, pairs = len(means), nearest_in(sample, np.full(len(sample), -1), means, 2)[0]
-    steps = sp.csr_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(m, m))
-    steps = steps + steps.T + sp.eye_array(m, dtype=bool)
-    if m <= k or connected_components(steps)[0] > 1:
+    m, nearest = len(means), nearest_in(sample, np.full(len(sample), -1), means, 3)[0]
+    steps = sp.eye_array(m, dtype=bool, format="csr")
+    for other in (1, 2):  # With few rows to a mean, the third nearest is needed too.
+        links = sp.csr_array((np.ones(len(sample), bool), (nearest[:, 0], nearest[:, other])), shape=(m, m))
+        steps = steps + links + links.T
+        if connected_components(steps)[0] == 1:
+            break
+    else:
         return None
     reach = steps @ steps @ steps
     while np.diff(reach.indptr).min() <= k:

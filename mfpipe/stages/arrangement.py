@@ -81,10 +81,10 @@ def arrange(bearings: Step, half_sides: Array, sizes: Array, has_units: bool) ->
 
 
 def interlock(bearings: Step, sizes: Array) -> bool:
-    """Whether some large pieces lie within each other's reach in the data, as layers or halves of one shape do."""
-    n_large = max(1, np.count_nonzero(sizes >= sizes.sum() / 100))
+    """Whether the centre of one large piece lies within another in the data, as layers or halves of one shape do."""
+    n_large = max(1, np.count_nonzero(sizes >= sizes.sum() / 20))
     centres, radii = (each[:n_large] for each in bearings.outputs(0, "centres", "radii"))
-    return bool(np.triu(squared_distances(centres, centres) < np.add.outer(radii, radii) ** 2, 1).any())
+    return bool(np.triu(squared_distances(centres, centres) < np.maximum.outer(radii, radii) ** 2, 1).any())
 
 
 def _packed(targets: Array, half_sides: Array) -> Array:

@@ -107,9 +107,9 @@ def solve(
         {"n_components": count, "unit": 1.0, "has_units": False, "equal_spreads": True},
     )
     if on_means and weights["noisy"]:
-        charts = fit_on_means(job, graph, list(range(len(graph.sizes))), on_means, noisy=True)
-        job.map("rows", n_blocks, _place_block, graph, charts, count)
-        summary = charts.step.read(0, "report")
+        everywhere = fit_on_means(job, graph, list(range(len(graph.sizes))), on_means, noisy=True)
+        job.map("rows", n_blocks, _place_block, graph, everywhere, count)
+        summary = everywhere.step.read(0, "report")
         return facts | {"summary": summary, "notes": [NOISY.format(summary["n_means"])]}
 
     matrix = BlockedMatrix(weights.step("rows"), "matrix", graph.cells.starts)
@@ -121,7 +121,7 @@ def solve(
     job.start_over_unless("solved", [each["values"] for each in reports], *later)
     spectrum = job.once("spectrum", _spectrum, [each["values"][:-1] for each in reports])
     vectors = partial(_vectors, graph, mail, count)
-    charts: Charts | None = None
+    charts = None
     if on_means and graph.cells.metric != "precomputed" and (collapsed := collapsed_pieces(job, graph, vectors)):
         charts = fit_on_means(job, graph, collapsed, on_means, noisy=False)
     job.map("rows", n_blocks, _scale_block, graph, vectors, charts, spectrum, mass, time)

@@ -5,7 +5,6 @@ import numpy as np
 from mfpipe.arrays import Array, Sparse, groups
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.nearest import Points
-from mfpipe.kernels.novelty import reaches
 from mfpipe.kernels.packing import steps_to_clear
 from mfpipe.solvers.geodesics import n_lanes
 from mfpipe.stages.arrangement import arrange, find_bearings, interlock
@@ -70,7 +69,7 @@ def place_points(model: Model, layout: Step, points: Points, homes: Array) -> di
     """The final `embedding`, `piece` and `novelty` of rows that were not fitted, and whether each is `far` from all
     that were. The rows come in order of cell."""
     placed, piece, found = model.extend(points, homes)
-    scores = model.graph.novelty(reaches(found, model.graph.blocks.gather("scale", model.cells.starts, found.indices)))
+    scores = model.graph.novelties(found)
     coordinates, gaps = _laid_out(layout, placed, piece), _gaps(found)
     far = (piece >= 0) & _are_far(model, layout, points, gaps, scores)
     if far.any():

@@ -17,6 +17,7 @@ from mfpipe.arrays import (
     entry_rows,
     from_counts,
     keep_entries,
+    leading_entries,
     nearest_entries,
     stack,
     tiles,
@@ -25,7 +26,7 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.hashing import scramble
 from mfpipe.kernels.nearest import Points
-from mfpipe.kernels.novelty import Novelty
+from mfpipe.kernels.novelty import Novelty, reaches
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.components import Components, find_components
 from mfpipe.stages.bridges import bridged
@@ -46,7 +47,7 @@ DROPPED = -2
 @dataclass(frozen=True)
 class Graph:
     """Each block has its rows' `piece`, whether they are `eligible` (in a piece), their `lists` within it, and
-    their `scale`, the mean distance to their neighbours."""
+    their mean distance to their neighbours: `scale` to all of them, and `spacing` to the nearest few."""
 
     checkpoint: Checkpoint
     cells: Cells
@@ -84,6 +85,12 @@ class Graph:
     @property
     def novelty(self) -> Novelty:
         return Novelty(**self.checkpoint.manifest["facts"].get("novelty", {}))
+
+    def novelties(self, neighbors: Sparse) -> Array:
+        """Of rows with these nearest fitted rows. A graph without spacings compares whole lists."""
+        name = "spacing" if "spacing" in self.blocks.receipt(0)["arrays"] else "scale"
+        near = leading_entries(neighbors, NEAREST) if name == "spacing" else neighbors
+        return self.novelty(reaches(near, self.blocks.gather(name, self.cells.starts, near.indices)))
 
     def draw(self, count: int, block: int) -> tuple[Array, Array]:
         """A block's share of about `count` rows from each piece: their positions, and their tickets in the draw.
@@ -239,6 +246,7 @@ def _assign(
         "piece": piece,
         "eligible": piece >= 0,
         "scale": scales.read(block, "scale"),
+        "spacing": scales.read(block, "spacing"),
         "lists": keep_entries(lists, (piece >= 0)[entry_rows(lists)]),
         "n_aside": (piece == ASIDE).sum(),
         "n_dropped": (piece == DROPPED).sum(),
@@ -247,8 +255,8 @@ def _assign(
 
 def _notes(n_pieces: int, n_aside: int, n_dropped: int) -> list[str]:
     notes = {
-        f"The data falls into {n_pieces:,} separate pieces. Each has its own shape, and lies about as it does among the "
-        "others in the data.": n_pieces > 1,
+        f"The data falls into {n_pieces:,} separate pieces. Each has its own shape, and lies among the others "
+        "about as it does in the data.": n_pieces > 1,
         f"{n_aside:,} rows (near-duplicates, strays or groups of a few) were placed after the fit.": n_aside,
         f"{n_dropped:,} rows lie outside the largest piece. Their coordinates are NaN.": n_dropped,
     }

@@ -19,6 +19,7 @@ from mfpipe.store import Outputs, Step
 SAMPLE, SAMPLE_VALUES = 32_000, 2**22  # The most rows from which a piece's means are taken, and their size.
 NEIGHBORS = 12  # Of a mean, unless the method needs more.
 
+SAFELY_FLAT = 0.02  # Means whose patches are no thicker than this lose nothing beside clean rows.
 CLEAN = 5e-4  # Patches no thicker than this need no second look.
 # Without noise, patches thicken with the square of their width: at least 4 times from rows to means. Less is noise.
 NOISELESS_GROWTH = 2
@@ -72,7 +73,7 @@ def is_noisy(job: Job, graph: Graph, patches: Step, method: OnMeans) -> bool:
         return False
     sample = _draw(job, graph, [0])
     wider = job.once("wider-scale", _wider_thickness, graph, sample, method, keep=False).read(0, "thickness")
-    return wider is not None and (had_strays or wider < NOISELESS_GROWTH * thickness)
+    return wider is not None and (wider < NOISELESS_GROWTH * thickness or (had_strays and wider < SAFELY_FLAT))
 
 
 def collapsed_pieces(job: Job, graph: Graph, coordinates: Callable[[int], Array]) -> list[int]:

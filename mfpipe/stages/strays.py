@@ -28,8 +28,10 @@ STRICT_RATIO = 2.2
 STRICT_EDGE = 3
 FLAGRANT_RATIO = 3.5
 FLAGRANT_SHARE, FEWEST_FLAGRANT = 5e-4, 5
+FLAGRANT_SHARE_OF_CURVE = 5e-3  # Along a curve, the spacing varies more by chance.
 THIN = 6  # Dimensions. Thicker data has no folds to short-circuit, and its density varies too much for the rule.
 
+SAMPLE = 50_000  # Rows, for medians and quantiles.
 GAP = 2  # An edge crosses a gap if it is this many times as long as is usual at both its ends.
 
 
@@ -52,11 +54,13 @@ def prune(job: Job, lists: BlockedMatrix, marks: Step | None, rule: str, on_sphe
     """
     n_blocks = lists.n_blocks
     scales = job.map("scales", n_blocks, _scales, lists, keep=False)
-    around = job.map("around", n_blocks, _around, lists, scales, keep=False)
+    typical = float(np.median(np.concatenate([[0], *scales.collect("some_spacings", n_blocks)])))
+    around = job.map("around", n_blocks, _around, lists, scales, typical, keep=False)
     dimension = lists.n_rows / max(sum(scales.collect("total_inverse_dimension", n_blocks)), 1e-30)
     is_thin = rule == "auto" and dimension < THIN
     n_flagrant = sum(around.collect("n_flagrant", n_blocks))
-    strict = is_thin and n_flagrant >= max(FEWEST_FLAGRANT, FLAGRANT_SHARE * lists.n_rows)
+    share = FLAGRANT_SHARE if dimension > CURVE else FLAGRANT_SHARE_OF_CURVE
+    strict = is_thin and n_flagrant >= max(FEWEST_FLAGRANT, share * lists.n_rows)
     longest = STRICT_EDGE if strict else LONGEST_EDGE if is_thin and dimension > CURVE else None
     strays = job.map(
         "strays", n_blocks, _strays, lists, scales, around, marks, "strict" if strict else rule, keep=False
@@ -95,10 +99,12 @@ def _scales(lists: BlockedMatrix, block: int) -> Outputs:
     near_radius, counts, rows = _longest(near), np.diff(near.indptr), entry_rows(near)
     logs = np.log((near_radius[rows] + np.float32(1e-30)) / (near.data + np.float32(1e-30)))
     inverse_dimension = np.bincount(rows, logs, len(counts)) / np.maximum(counts - 1, 1)
+    spacing = _mean_lengths(near)
     return {
         "scale": _mean_lengths(edges),
         "radius": _longest(edges),
-        "spacing": _mean_lengths(near),
+        "spacing": spacing,
+        "some_spacings": spacing[counts > 0][:: lists.n_rows // SAMPLE + 1],
         "near_radius": near_radius,
         "inverse_dimension": inverse_dimension.astype(np.float32),
         "total_inverse_dimension": inverse_dimension.sum(),
@@ -115,9 +121,10 @@ def _lower_third(lists: BlockedMatrix, step: Step, name: str, block: int) -> Arr
     return found
 
 
-def _around(lists: BlockedMatrix, scales: Step, block: int) -> Outputs:
-    around = _lower_third(lists, scales, "spacing", block)
-    return {"around": around, "n_flagrant": np.sum(scales.read(block, "spacing") > FLAGRANT_RATIO * around)}
+def _around(lists: BlockedMatrix, scales: Step, typical: float, block: int) -> Outputs:
+    """A row beside a tight clump also dwarfs its neighbours' spacing, but its own is `typical`, so is no evidence."""
+    spacing, around = scales.read(block, "spacing"), _lower_third(lists, scales, "spacing", block)
+    return {"around": around, "n_flagrant": np.sum((spacing > FLAGRANT_RATIO * around) & (spacing > 2 * typical))}
 
 
 def _strays(lists: BlockedMatrix, scales: Step, around: Step, marks: Step | None, rule: str, block: int) -> Outputs:
@@ -129,11 +136,11 @@ def _strays(lists: BlockedMatrix, scales: Step, around: Step, marks: Step | None
         stray = (spacing > STRAY_RATIO * theirs) & (rule != "none")
     # A few strays are the tail that any sample has, and new rows have it too. Common ones are foreign.
     usual = np.flatnonzero(eligible & ~stray if rule == "strict" else eligible)
-    sample = lists.block(block)[usual[:: lists.n_rows // 50_000 + 1]]
+    sample = leading_entries(lists.block(block)[usual[:: lists.n_rows // SAMPLE + 1]], NEAREST)
     return {
         "eligible": eligible & ~stray,
         "n_strays": stray.sum(),
-        "reaches": reaches(sample, scales.gather("scale", lists.starts, sample.indices)),
+        "reaches": reaches(sample, scales.gather("spacing", lists.starts, sample.indices)),
     }
 
 

@@ -56,6 +56,21 @@ def test_h5ad_has_the_graph_where_scanpy_looks(result, roll):
     assert weights.max() == 1
 
 
+def test_h5ad_has_umap_learns_weights_even_among_copies(roll):
+    from umap.umap_ import fuzzy_simplicial_set
+
+    rows = np.vstack([roll[0][:500], roll[0][:40], np.tile(roll[0][99], (5, 1)), np.tile(roll[0][77], (20, 1))])
+    mfpipe.embed(rows, output="out.h5ad")
+    data, n = anndata.read_h5ad("out.h5ad"), len(rows)
+    lists = data.obsp["distances"]
+    ids = np.column_stack([np.arange(n), lists.indices.reshape(n, 12)])
+    lengths = np.column_stack([np.zeros(n), lists.data.reshape(n, 12)])
+    order = np.argsort(lengths, axis=1, kind="stable")
+    given = {"knn_indices": np.take_along_axis(ids, order, 1), "knn_dists": np.take_along_axis(lengths, order, 1)}
+    expected = fuzzy_simplicial_set(rows, 13, None, "euclidean", **given)[0]
+    assert abs(data.obsp["connectivities"] - expected).max() < 1e-4
+
+
 def test_a_failed_write_leaves_the_earlier_output(result, monkeypatch):
     def fail(path, sheet):
         path.write_bytes(b"half")

@@ -78,7 +78,7 @@ def test_hessian_lle_follows_its_definition_and_is_not_ltsa():
 @pytest.mark.parametrize(("rows", "solver"), [(ROWS, "direct"), (ROWS, "iterative"), (WIDE, "iterative")])
 def test_ltsa_follows_its_definition(rows, solver):
     expected = aligned(rows, lambda tangent: np.eye(13) - 1 / 13 - tangent @ tangent.T)
-    assert angle(embed(rows, method="ltsa", solver=solver), expected) < 2e-3
+    assert angle(embed(rows, method="ltsa", solver=solver, reg=1e-3), expected) < 2e-3
 
 
 @pytest.mark.parametrize(("method", "bound"), [("modified", 1e-3), ("ltsa", 0.02)])

@@ -74,16 +74,18 @@ def scattered():
 
 
 @every_method
-def test_large_pieces_lie_side_by_side_and_the_rest_is_attached(method, scattered):
+def test_each_piece_has_its_own_shape_and_place_and_lone_rows_lie_outside(method, scattered):
     rows, truth, labels = scattered
     result = mfpipe.embed(rows, method=method)
     found = result.embedding[:]
-    assert result.summary["n_pieces"] == 3
+    assert result.summary["n_pieces"] == 4
     assert np.isfinite(found).all()
     np.testing.assert_array_equal(result.piece[:][labels < 3], labels[labels < 3])
-    boxes = [(found[labels == piece].min(axis=0), found[labels == piece].max(axis=0)) for piece in range(3)]
+    boxes = [(found[labels == piece].min(axis=0), found[labels == piece].max(axis=0)) for piece in range(4)]
     for piece, (low, high) in enumerate(boxes):
-        assert r_squared(found[labels == piece], truth[labels == piece, : 2 if method == "isomap" else 1]) >= 0.95
+        if piece < 3:
+            assert r_squared(found[labels == piece], truth[labels == piece, : 2 if method == "isomap" else 1]) >= 0.95
+        assert ((found[labels == 4] < low) | (found[labels == 4] > high)).any(axis=1).all()
         assert all((high < other[0]).any() or (low > other[1]).any() for other in boxes[:piece])
 
 

@@ -39,7 +39,7 @@ def helix(n):
 )
 def test_exact_scores_are_scikit_learns(metric, form):
     result = mfpipe.embed(form(CLOUD), metric=metric, n_neighbors=9, block_rows=400)
-    found, embedding = result.evaluate(), result.embedding[:]
+    found, embedding = result.evaluate(score_neighbors=9), result.embedding[:]
     assert found["trustworthiness"] == pytest.approx(
         trustworthiness(CLOUD, embedding, n_neighbors=9, metric=metric), abs=1e-6
     )
@@ -54,6 +54,30 @@ def test_exact_scores_are_scikit_learns(metric, form):
         paths = shortest_path(kneighbors_graph(CLOUD, 9, mode="distance"), directed=False)
         residual = 1 - np.corrcoef(paths.ravel(), cdist(embedding, embedding).ravel())[0, 1] ** 2
         assert found["residual_variance"] == pytest.approx(residual, abs=0.08)
+
+
+@pytest.mark.parametrize("method", ["isomap", "classical-mds"])
+def test_precomputed_distances_get_the_scores_of_their_rows(method):
+    rows = CLOUD[:600]
+    expected = mfpipe.embed(rows, method=method).evaluate()
+    found = mfpipe.embed(cdist(rows, rows), method=method, metric="precomputed", block_rows=250).evaluate()
+    for name in ("trustworthiness", "continuity", "neighbor_preservation"):
+        assert found[name] == pytest.approx(expected[name], abs=1e-4)
+        assert found["pca"][name] == pytest.approx(expected["pca"][name], abs=0.01)
+
+
+def test_a_sparse_graph_is_scored_along_its_paths(roll):
+    graph = kneighbors_graph(roll[0][:1000], 12, mode="distance")
+    result, paths = mfpipe.embed(graph, metric="precomputed"), shortest_path(graph, directed=False)
+    np.fill_diagonal(paths, 0)
+    expected = trustworthiness(paths, result.to_numpy(), n_neighbors=12, metric="precomputed")
+    assert result.evaluate()["trustworthiness"] == pytest.approx(expected, abs=1e-5)
+    result.report("page.html")
+
+
+def test_all_methods_are_scored_at_one_k():
+    for method in ("tsne", "umap", "pca"):
+        assert mfpipe.embed(CLOUD[:300], method=method).evaluate()["n_neighbors"] == 12
 
 
 def test_sampled_scores_lie_within_their_errors(monkeypatch):
@@ -116,11 +140,13 @@ def test_the_dimension_feeds_a_fit_that_reuses_its_search():
         (swiss_roll(3000)[1] @ np.eye(2, 5), {}, []),
         (sphere(3000, 2), {}, ["cannot_be_flattened"]),
         (swiss_roll(2000)[0], {"n_neighbors": 60}, ["short_circuits"]),
-        (load_digits().data, {"method": "lle", "n_neighbors": 5}, ["collapsed_axis"]),
+        (load_digits().data, {"method": "lle", "n_neighbors": 5, "reg": 1e-3}, ["collapsed_axis"]),
         (swiss_roll(4000)[0], {"method": "laplacian"}, ["repeated_axis"]),
         (swiss_roll(4000)[0], {"method": "pca"}, ["no_better_than_pca"]),
         (CLOUD, {}, ["too_few_components"]),
-        (np.vstack([swiss_roll(3000)[0], swiss_roll(3000, seed=1)[0] + 99]), {}, ["pieces"]),
+        (swiss_roll(4000)[0], {"method": "umap", "n_neighbors": 4}, ["distorted"]),
+        (np.vstack([swiss_roll(3000)[0], swiss_roll(3000, seed=1)[0] + 99]), {}, []),
+        (np.column_stack([swiss_roll(6000)[1], np.arange(6000) % 2 * 10]), {}, ["pieces"]),
     ],
 )
 def test_each_fault_gets_its_finding(rows, options, expected):
