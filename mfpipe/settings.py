@@ -61,6 +61,11 @@ def _listed(names: Any) -> Any:
     return [str(name).strip() for name in names] if isinstance(names, list | tuple) else names
 
 
+def _yes_or_no(answer: Any) -> Any:
+    """Python and TOML may give a boolean, and the command line its name."""
+    return {"true": "yes", "false": "no"}.get(str(answer).lower(), answer)
+
+
 def _address(scheduler: Any) -> Any:
     """In Python, a distributed.Client may stand for its scheduler."""
     return getattr(getattr(scheduler, "scheduler", None), "address", scheduler)
@@ -120,6 +125,14 @@ class Reading(Resources):
         None, description="Which columns to embed, separated by commas. Default: the numeric ones, less any index."
     )
     id_column: str | None = Field(None, description="The column that names each row. It is copied to the output.")
+    delimiter: str | None = Field(
+        None,
+        min_length=1,
+        description="Text tables: the character between fields, or 'tab' or 'space'. Default: from the file.",
+    )
+    header: Annotated[Literal["auto", "yes", "no"], BeforeValidator(_yes_or_no)] = Field(
+        "auto", description="Text tables: whether the first row names the columns."
+    )
     labels: str | None = Field(None, description=LABELS)
     invalid: Literal["error", "skip"] = Field(
         "error", description="What to do with a row that holds NaN or infinity: stop, or give it NaN coordinates."
