@@ -1,7 +1,9 @@
 """mfpipe from Python. Options are those of the command line, spelled with underscores."""
 
 import contextlib
+import itertools
 import os
+import shutil
 import tempfile
 import warnings
 import weakref
@@ -16,10 +18,12 @@ from mfpipe.arrays import Array, Rows, entry_rows, stack
 from mfpipe.errors import InputError
 from mfpipe.execution import Monitor
 from mfpipe.io.sources import address_of
+from mfpipe.io.writers import Sheet
 from mfpipe.pipeline.evaluate import estimate_dimension, evaluate, labels_of
 from mfpipe.pipeline.export import export, sheet_of
 from mfpipe.pipeline.fit import fit, neighbor_graph
 from mfpipe.pipeline.fitted import Fitted
+from mfpipe.pipeline.ledger import ledger_sheet
 from mfpipe.pipeline.transform import Mapped, generate, invert, transform
 from mfpipe.settings import DEFAULT_STORE, Comparing, Reading, Resources, Sampling, Scoring, Searching, Settings
 from mfpipe.stages.placing import drift_warning
@@ -54,12 +58,12 @@ class Result:
     @property
     def path(self) -> str:
         """The address of `embedding`, which `zarr.open` opens."""
-        return self._fitted.address("embedding")
+        return self._address("embedding")
 
     @property
     def summary(self) -> dict[str, Any]:
         """What `mfpipe run --json` prints: `n_rows`, `recall`, `stages` and more."""
-        return self._fitted.summary
+        return self._fitted.summary | {"n_rows": self._sheet.n_rows}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -67,8 +71,7 @@ class Result:
 
     def to_numpy(self) -> Array:
         """The whole embedding, in memory."""
-        sheet = sheet_of(self._fitted)
-        return np.concatenate(list(sheet.parts(sheet.values)))
+        return np.concatenate(list(self._sheet.parts(self._sheet.values)))
 
     def fitted_rows(self) -> Rows:
         """The rows that were fitted, in input order and in memory, as the neighbour search saw them."""
@@ -144,12 +147,38 @@ class Result:
         """An array that has gone tomorrow is not worth a checkpoint, and so needs no right to write to the store."""
         return _store_in_passing(None, None) if passing else contextlib.nullcontext(self._fitted.store)
 
+    @cached_property
+    def _sheet(self) -> Sheet:
+        """With the rows that updates have placed since the fit."""
+        fitted = self._fitted
+        sheet = sheet_of(fitted)
+        return ledger_sheet(fitted.store.files, fitted.pointer["shards"], sheet) if fitted.has_grown else sheet
+
+    @cached_property
+    def _joined(self) -> str:
+        """A temporary folder with the arrays of a result that has grown, whose rows lie in several checkpoints."""
+        import zarr
+
+        folder, sheet, start = tempfile.mkdtemp(prefix="mfpipe-"), self._sheet, 0
+        weakref.finalize(self._fitted, shutil.rmtree, folder, ignore_errors=True)
+        embedding = zarr.create_array(f"{folder}/embedding", shape=(sheet.n_rows, len(sheet.columns)), dtype="float64")
+        piece = zarr.create_array(f"{folder}/piece", shape=(sheet.n_rows,), dtype="int32")
+        pieces = sheet.parts(sheet.extras["piece"]) if "piece" in sheet.extras else itertools.repeat(0)
+        for values, numbers in zip(sheet.parts(sheet.values), pieces, strict=False):
+            rows = slice(start, start := start + len(values))
+            embedding[rows], piece[rows] = values, np.where(np.isnan(values[:, 0]), -1, numbers)
+        return folder
+
+    def _address(self, name: str) -> str:
+        return f"{self._joined}/{name}" if self._fitted.has_grown else self._fitted.address(name)
+
     def _array(self, name: str) -> zarr.Array[Any]:
         import zarr
 
-        self._fitted.check()  # Zarr would read a missing chunk as if it were there.
-        array = zarr.open_array(self._fitted.address(name), mode="r")
-        weakref.finalize(array, id, self._fitted)  # A store in memory must live as long as the array.
+        if not self._fitted.has_grown:
+            self._fitted.check()  # Zarr would read a missing chunk as if it were there.
+        array = zarr.open_array(self._address(name), mode="r")
+        weakref.finalize(array, id, self._fitted)  # What holds the array's files must live as long as the array.
         return array
 
 

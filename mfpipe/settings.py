@@ -1,7 +1,9 @@
 """Every option, declared once. The command line, TOML files, Python and Prefect's form all come from here."""
 
 import difflib
+import os
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,7 +13,6 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
-    PositiveInt,
     ValidationError,
     create_model,
     field_serializer,
@@ -43,6 +44,9 @@ MethodName = Literal[
 
 LABELS = "A column, key or file of labels, for scores and colour. It is not embedded."
 
+LEAST_RIDGE = 1e-12  # A smaller one is lost in the rounding of a Gram matrix.
+
+Count = Annotated[int, Field(gt=0, lt=2**31)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
@@ -57,8 +61,13 @@ def readable(n_bytes: float) -> str:
 
 
 def _listed(names: Any) -> Any:
+    """In Python, any collection will do, such as a DataFrame's columns."""
     names = names.split(",") if isinstance(names, str) else names
-    return [str(name).strip() for name in names] if isinstance(names, list | tuple) else names
+    return [str(name).strip() for name in names] if isinstance(names, Iterable) else names
+
+
+def _path_as_text(path: Any) -> Any:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
 
 
 def _yes_or_no(answer: Any) -> Any:
@@ -78,11 +87,12 @@ class Options(BaseModel):
     def parse(cls, options: dict[str, Any], filled_in: bool = False) -> Self:
         """Check options from a user. None stands for an option that was not given, and so does its default if a form
         has `filled_in` every field."""
-        unset = {name: field.default for name, field in cls.model_fields.items()} if filled_in else {}
+        given = {name: value for name, value in options.items() if value is not None}
+        if filled_in:
+            defaults = {name: field.default for name, field in cls.model_fields.items()}
+            given = {name: value for name, value in given.items() if value != defaults.get(name)}
         try:
-            return cls.model_validate(
-                {name: value for name, value in options.items() if value is not None and value != unset.get(name)}
-            )
+            return cls.model_validate(given)
         except ValidationError as error:
             raise InputError(cls._explain(error)) from None
 
@@ -111,7 +121,7 @@ class Resources(Options):
     memory: Annotated[ByteSize, Field(gt=0)] | None = Field(
         None, description="Budget for all local work, such as 2GiB. Default: 80% of what is available."
     )
-    workers: PositiveInt | None = Field(None, description="Local threads. Default: all cores.")
+    workers: Count | None = Field(None, description="Local threads. Default: all cores.")
     scheduler: Annotated[str, BeforeValidator(_address)] | None = Field(
         None, description="The address of a running Dask scheduler, such as tcp://host:8786. Default: run in process."
     )
@@ -133,23 +143,23 @@ class Reading(Resources):
     header: Annotated[Literal["auto", "yes", "no"], BeforeValidator(_yes_or_no)] = Field(
         "auto", description="Text tables: whether the first row names the columns."
     )
-    labels: str | None = Field(None, description=LABELS)
+    labels: Annotated[str, BeforeValidator(_path_as_text)] | None = Field(None, description=LABELS)
     invalid: Literal["error", "skip"] = Field(
         "error", description="What to do with a row that holds NaN or infinity: stop, or give it NaN coordinates."
     )
-    block_rows: PositiveInt | None = Field(None, description="Rows in a block. Default: from the input's shape.")
+    block_rows: Count | None = Field(None, description="Rows in a block. Default: from the input's shape.")
 
 
 class Searching(Reading):
     """How the neighbour graph is made."""
 
-    n_neighbors: PositiveInt | None = Field(
+    n_neighbors: Count | None = Field(
         None,
         description="Neighbours of each row, not counting itself. Default: 12, but 15 for UMAP, and for t-SNE "
         "three times the perplexity.",
     )
     radius: Positive | None = Field(None, description="Link all rows within this distance, in place of --n-neighbors.")
-    pca: PositiveInt | None = Field(None, description="First reduce the columns to this many principal components.")
+    pca: Count | None = Field(None, description="First reduce the columns to this many principal components.")
     metric: Literal["euclidean", "cosine", "correlation", "manhattan", "precomputed"] = Field(
         "euclidean", description="The distance between rows. With 'precomputed', the input is a square matrix of them."
     )
@@ -180,7 +190,7 @@ class Settings(Searching):
         None, pattern=r"^\w[\w.-]{0,99}$", description="The result's name in the store. Default: the method."
     )
     replace: bool = Field(False, description="Replace a result that was fitted on another source.")
-    n_components: PositiveInt | Literal["auto"] = Field(
+    n_components: Count | Literal["auto"] = Field(
         2, description="Coordinates for each row, or 'auto' for the intrinsic dimension."
     )
     fit_rows: Annotated[int, Field(ge=2)] | None = Field(
@@ -196,7 +206,7 @@ class Settings(Searching):
     solver: Literal["auto", "direct", "iterative"] = Field(
         "auto", description="Eigensolves: factor the matrix, or do without a factor. 'auto' chooses from the graph."
     )
-    reg: Positive | Literal["auto"] = Field(
+    reg: Annotated[float, Field(ge=LEAST_RIDGE, le=1 / LEAST_RIDGE)] | Literal["auto"] = Field(
         "auto",
         description="Eigenvector methods: 'auto' suits the data's noise and density, and may fit local means of the "
         "rows. A number gives the textbook method, and is the ridge of LLE as a share of the local Gram trace.",
@@ -214,7 +224,7 @@ class Settings(Searching):
     perplexity: Annotated[float, Field(gt=1, le=300)] | None = Field(
         None, description="t-SNE: the effective number of neighbours. Default: 30, or a third of --n-neighbors."
     )
-    max_steps: PositiveInt = Field(10_000, description="Neural methods: the most batches to train on.")
+    max_steps: Count = Field(10_000, description="Neural methods: the most batches to train on.")
     device: str = Field(
         "auto",
         pattern=r"^(auto|cpu|mps|(cuda|xpu)(:\d{1,2})?)$",
@@ -263,12 +273,12 @@ class Placing(Choosing, Reading):
 
 
 class Sampling(Choosing):
-    rows: PositiveInt = Field(1000, description="How many rows to generate.")
+    rows: Count = Field(1000, description="How many rows to generate.")
     seed: int = Field(0, ge=0, lt=2**31, description="Seed of the draw.")
 
 
 class Scoring(Resources):
-    score_neighbors: PositiveInt = Field(
+    score_neighbors: Count = Field(
         SCORE_NEIGHBORS, description="Neighbours that the scores look at, whatever the fit's --n-neighbors."
     )
 
@@ -279,7 +289,7 @@ class Judging(Choosing, Scoring):
 
 def _several(values: Any) -> Any:
     values = values.split(",") if isinstance(values, str) else values
-    return list(dict.fromkeys(values)) if isinstance(values, list | tuple) else [values]
+    return list(dict.fromkeys(values)) if isinstance(values, Iterable) else [values]
 
 
 Several = BeforeValidator(_several)
@@ -293,7 +303,7 @@ Comparing: Any = create_model(
         Field(["isomap", "lle", "laplacian", "pca"], description="Methods, separated by commas."),
     ),
     n_neighbors=(
-        Annotated[list[PositiveInt], Several],
+        Annotated[list[Count], Several],
         Field([8, 12, 20], description="Values of k, separated by commas."),
     ),
     seed=(

@@ -77,6 +77,7 @@ def open_new_rows(fitted: Fitted, source: Any, reading: Reading) -> Source:
     settings, summary = fitted.pointer["settings"], fitted.summary
     reading = _with_fits_tolerance(fitted, reading)
     like = {"key": settings["key"], "columns": summary["columns"], "id_column": summary["id_column"]}
+    like |= {name: settings.get(name) for name in ("delimiter", "header")}
     opened = open_like(source, reading, like)
     if (
         opened.first.n_columns != summary["n_columns"]

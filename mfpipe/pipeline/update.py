@@ -21,7 +21,7 @@ from mfpipe.pipeline.runner import Runner, running
 from mfpipe.pipeline.transform import apply, open_new_rows
 from mfpipe.settings import Updating, flag
 from mfpipe.stages.placing import drift, drift_warning, place
-from mfpipe.store import Store
+from mfpipe.store import Checkpoint, DamageError, Store
 from mfpipe.store.checkpoint import digest
 
 
@@ -37,26 +37,56 @@ def update_result(
         return runner.repairing(lambda: update.run(output))
 
 
+def _keys_of(fitted: Fitted) -> set[str]:
+    """Of the checkpoints that hold the shards' ids and coordinates."""
+    return {entry[name] for entry in fitted.pointer["shards"] for name in ("ingest", "rows")}
+
+
+def _is_outdated(entry: Entry | None, stamp: str, damaged: set[str]) -> bool:
+    return entry is None or entry["stamp"] != stamp or not damaged.isdisjoint([entry["ingest"], entry["rows"]])
+
+
 class _Update:
     def __init__(self, runner: Runner, stages: list[Stage], source: str, settings: Updating) -> None:
         self.runner, self.stages, self.source, self.settings = runner, stages, source, settings
         self.placed: dict[str, dict[str, Any]] = {}
         self.waiting: dict[str, str] = {}  # Shards that cannot be read yet, and why.
-        self.refitted = False
+        self.refitted = self.postponed = False
 
     def run(self, output: str | None) -> dict[str, Any]:
         files = {address_of(file.url) or "": file for file in find_shards(self.source)}
         fitted = self._fitted(files)
+        removed = sorted({entry["address"] for entry in fitted.pointer["shards"]} - set(files))
+        fitted = self._place_all(fitted, files)
+        mended = set()
+        while output:
+            try:
+                self._write(fitted, output)
+                break
+            except DamageError as damage:
+                culprit = Checkpoint.holding(self.runner.store.files, damage.path)
+                if not culprit or culprit.key not in _keys_of(fitted) - mended:
+                    raise
+                self.runner.monitor.say(f"{damage.path} is damaged or missing. Placing its shards again.")
+                culprit.report_damage()
+                mended.add(culprit.key)
+                fitted = self._place_all(fitted, files)
+        return self._summary(fitted, removed)
+
+    def _place_all(self, fitted: Fitted, files: dict[str, File]) -> Fitted:
+        """Place the shards that are new or changed, and those whose stored rows have been found damaged."""
         known = {entry["address"]: entry for entry in fitted.pointer["shards"]}
+        damaged = {key for key in _keys_of(fitted) if not self._is_whole(key)}
         for address, file in files.items():
-            if address not in self.waiting and known.get(address, {}).get("stamp") != (stamp := file.stamp()):
-                known |= self._place(fitted, file, address, stamp, known.get(address))
+            before = known.get(address)
+            if address not in self.waiting and _is_outdated(before, stamp := file.stamp(), damaged):
+                known |= self._place(fitted, file, address, stamp, before)
                 fitted = self._record(fitted, shards=list(known.values()))
-        ledger = [known[address] for address in files if address in known]
-        fitted = self._record(fitted, shards=ledger)
-        if output:
-            self._write(fitted, output)
-        return self._summary(fitted, removed=sorted(set(known) - set(files)))
+        return self._record(fitted, shards=[known[address] for address in files if address in known])
+
+    def _is_whole(self, key: str) -> bool:
+        checkpoint = Checkpoint(self.runner.store.files, key)
+        return checkpoint.finished and checkpoint.is_whole(checkpoint.manifest["inputs"])
 
     def _fitted(self, files: dict[str, File]) -> Fitted:
         settings, store = self.settings, self.runner.store
@@ -76,6 +106,9 @@ class _Update:
                 open_source(file.url, settings)
             except InputError as error:
                 self.waiting[address] = str(error)
+        if earlier and any(entry["n_rows"] and entry["address"] in self.waiting for entry in earlier.pointer["shards"]):
+            self.postponed = True  # A refit would lose those rows, or leave them in coordinates that no longer hold.
+            return earlier
         ready = [file for address, file in files.items() if address not in self.waiting]
         opened = Source(self.source, settings, ready or None)
         fitted = fit_with(self.runner, self.stages, opened, self.source, settings, earlier)
@@ -85,7 +118,7 @@ class _Update:
     def _require_same_settings(self, fitted: Fitted) -> None:
         now, then = self.settings.model_dump(mode="json"), fitted.pointer["settings"]
         for name in sorted(self.settings.model_fields_set - (ALWAYS_USED - {"method", "key", "columns"})):
-            if now[name] != then[name]:
+            if now[name] != then.get(name, now[name]):
                 raise InputError(
                     f"The result was fitted with {flag(name)} {then[name]}, not {now[name]}. Pass --refit to change it."
                 )
@@ -97,6 +130,8 @@ class _Update:
             opened = open_new_rows(fitted, file.url, self.settings)
             if not opened.first.n_rows:
                 return {address: entries({address: stamp}, [0], fitted.model["ingest"], fitted.model["result"])[0]}
+            if (name := fitted.summary["id_column"]) is not None and opened.first.id_column is None:
+                raise InputError(f'{opened.name} has no column "{name}", which names the rows of the others. Add it.')
             apply(runner, fitted, opened, place)
         except InputError as error:
             self.waiting[address] = str(error)
@@ -127,6 +162,8 @@ class _Update:
     def _summary(self, fitted: Fitted, removed: list[str]) -> dict[str, Any]:
         found, n_placed = drift(list(self.placed.values())), sum(each["n_placed"] for each in self.placed.values())
         notes = [f"Not placed, and to be tried again: {reason}" for reason in self.waiting.values()]
+        if self.postponed:
+            notes.append("The refit was put off, since it would lose the rows of a shard that cannot be read now.")
         if found["drifted"]:
             notes.append(f"{drift_warning(found)} Consider --refit.")
         return {

@@ -65,6 +65,11 @@ def with_edges(edges: Sparse, rows: Array, columns: Array, lengths: Array) -> Sp
     )
 
 
+def redirected(edges: Sparse, targets: Array) -> Sparse:
+    """The edges with other targets. Of those that then coincide, the shortest stays."""
+    return merge_edges(edges.shape[0], edges.shape[1], entry_rows(edges), targets, edges.data)
+
+
 def _both_ways(lists: BlockedMatrix, mail: Mail, block: int) -> Outputs:
     return {"lists": with_edges(lists.block(block), *incoming_edges(lists, mail, block))}
 

@@ -30,7 +30,7 @@ from mfpipe.kernels.novelty import Novelty, reaches
 from mfpipe.solvers.blocked import BlockedMatrix
 from mfpipe.solvers.components import Components, find_components
 from mfpipe.stages.bridges import bridged
-from mfpipe.stages.edges import both_ways
+from mfpipe.stages.edges import both_ways, redirected
 from mfpipe.stages.neighbors import neighbor_lists
 from mfpipe.stages.orphans import without_orphans
 from mfpipe.stages.partition import Cells
@@ -68,6 +68,8 @@ class Graph:
             return nearest_among(cells, reference.read(0, "rows"), reference.read(0, "ids"), points.rows, k)
         if cells.metric == "precomputed":
             entries = as_entries(points.rows)
+            if self.checkpoint.manifest["facts"].get("has_copies"):
+                entries = redirected(entries, self.blocks.gather("original", cells.starts, entries.indices))
             return nearest_entries(
                 keep_entries(entries, self.blocks.gather("eligible", cells.starts, entries.indices)), k
             )
@@ -145,6 +147,9 @@ def graph(job: Job, prepare: Checkpoint, partition: Checkpoint, neighbors: Check
     if search:
         lists, marks = without_twins(job, lists, search, k, neighbors["spacing"])
         n_twins = sum(marks.collect("n_twins", cells.n_blocks)) if marks else 0
+    elif cells.metric == "precomputed":  # Its neighbours stage has found the copies.
+        marks = lists.step
+        n_twins = cells.n_rows - sum(int(each.sum()) for each in marks.collect("eligible", cells.n_blocks))
     if search and prepare["sparse"]:
         lists, marks, has_orphans = without_orphans(job, lists, marks, search, k)
     rule = "none" if by_radius else "auto" if search else "lenient"
@@ -183,6 +188,7 @@ def graph(job: Job, prepare: Checkpoint, partition: Checkpoint, neighbors: Check
         "smallest_piece": int(sizes[n_pieces - 1]),
         "novelty": dataclasses.asdict(pruned.novelty),
         "common_strays": pruned.strict,
+        "has_copies": cells.metric == "precomputed" and n_twins > 0,
         "has_orphans": has_orphans,
         "summary": {
             "n_pieces": n_pieces,
@@ -247,6 +253,7 @@ def _assign(
         "eligible": piece >= 0,
         "scale": scales.read(block, "scale"),
         "spacing": scales.read(block, "spacing"),
+        "original": nearest.step.read(block, "original"),
         "lists": keep_entries(lists, (piece >= 0)[entry_rows(lists)]),
         "n_aside": (piece == ASIDE).sum(),
         "n_dropped": (piece == DROPPED).sum(),

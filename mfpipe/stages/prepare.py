@@ -61,8 +61,8 @@ class Preparation:
     def __call__(self, rows: Rows) -> Rows:
         facts = self.checkpoint
         rows = _scaled(rows, facts["scale"])
-        if facts["metric"] == "precomputed":
-            return rows
+        if facts["metric"] == "precomputed":  # Rounding can leave a distance just below zero.
+            return np.maximum(rows, 0) if isinstance(rows, np.ndarray) else with_values(rows, np.maximum(rows.data, 0))
         if facts["pca"]:
             rows = projection(facts.step("principal"))(rows.astype(facts["dtype"], copy=False))
         rows = sp.csr_array(rows, copy=True) if facts["sparse"] else dense(rows)

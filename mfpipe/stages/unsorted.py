@@ -4,12 +4,13 @@ import dataclasses
 
 import numpy as np
 
-from mfpipe.arrays import Array, as_entries, entry_rows, keep_entries, leading_entries, offsets, stack
+from mfpipe.arrays import Array, entry_rows, keep_entries, leading_entries, offsets, stack
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.io.table import Table
 from mfpipe.kernels.hashing import first_copies
 from mfpipe.kernels.novelty import Novelty, reaches
+from mfpipe.stages.distance_matrix import require_distances
 from mfpipe.stages.graph import nearest_among, piece_sizes
 from mfpipe.stages.ingest import Input
 from mfpipe.stages.partition import Cells, fitted_rows, members_of
@@ -22,21 +23,20 @@ CALIBRATION_ROWS = 1500
 
 
 def _copy_cost(size: Size) -> Cost:
-    return Cost(task=4 * size.input_block * max(size.input_bytes, size.row_bytes), disk=size.n * (size.row_bytes + 12))
+    copies = 10 if size.options["metric"] == "precomputed" else 4  # Its entries are checked one by one.
+    return Cost(
+        task=copies * size.input_block * max(size.input_bytes, size.row_bytes), disk=size.n * (size.row_bytes + 12)
+    )
 
 
-@stage(version=1, cost=_copy_cost, name="partition")
+@stage(version=2, cost=_copy_cost, name="partition")
 def in_input_order(
     job: Job, table: Table, ingest: Checkpoint, prepare: Checkpoint, *, seed: int, fit_rows: int | None
 ) -> Facts:
     """Each block is one cell, and identical rows all stay, so that each has its weight."""
     n, n_blocks = min(ingest["n_valid"], fit_rows or ingest["n_valid"]), ingest["n_blocks"]
     if prepare["metric"] == "precomputed":
-        if ingest["n_rows"] != ingest["n_columns"]:
-            shape = f"{ingest['n_rows']:,} by {ingest['n_columns']:,}"
-            raise InputError(f"{table.name} is {shape}, but --metric precomputed needs it square.")
-        if n < ingest["n_rows"]:
-            raise InputError(f"{table.name}: a graph's rows cannot be left out. Remove its NaN and infinite entries.")
+        require_distances(job, Input(table, ingest))
     job.map("rows", n_blocks, _copy_block, Input(table, ingest), Preparation(prepare), n, seed)
     job.once("cells", _one_cell_each, n_blocks)
     job.once("index", _index, Cells(job.checkpoint), n_blocks)
@@ -62,13 +62,6 @@ def one_piece(job: Job, partition: Checkpoint) -> Facts:
 
 def _copy_block(source: Input, prepared: Preparation, n: int, seed: int, block: int) -> Outputs:
     numbers, rows = fitted_rows(source, n, seed, block)
-    if prepared.checkpoint["metric"] == "precomputed":
-        entries = as_entries(rows)
-        for entry in np.flatnonzero(entries.data < 0)[:1]:
-            place = source.table.locate(int(numbers[entry_rows(entries)[entry]]), int(entries.indices[entry]))
-            raise InputError(
-                f"{place} is negative, but --metric precomputed needs distances. Convert similarities first."
-            )
     members = members_of(numbers, source.table.n_rows)
     return {"rows": prepared(rows), "members": members, "cell_sizes": np.array([len(numbers)]), "n_rows": len(numbers)}
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 
 import mfpipe
 from mfpipe.datasets import swiss_roll
@@ -107,3 +108,52 @@ def test_a_refit_is_turned_onto_the_earlier_coordinates(method):
     best = np.sqrt(disparity(earlier, coordinates()[:6000]))
     assert 0 < moved < best + 0.01
     np.testing.assert_allclose(mfpipe.open().transform(lopsided), coordinates()[6000:], atol=1e-9)
+
+
+def test_an_opened_result_has_the_placed_rows_too(first):
+    write_shard(3)
+    update()
+    result = mfpipe.open()
+    for found in (result.embedding[:], result.to_numpy(), zarr.open_array(result.path)[:]):
+        np.testing.assert_array_equal(found, coordinates())
+    assert (result.summary["n_rows"], result.piece[:].tolist()) == (3000, [0] * 3000)
+
+
+def test_a_shard_without_the_id_column_waits(first):
+    pd.DataFrame(swiss_roll(50, part=3)[0], columns=list("xyz")).to_parquet("shards/part-3.parquet")
+    found = update()
+    assert found["waiting"] == ["part-3"]
+    assert 'no column "id"' in found["notes"][0]
+    pd.testing.assert_frame_equal(coordinates(), first)
+
+
+def test_a_refit_waits_for_a_shard_whose_rows_it_would_lose(first):
+    whole = Path("shards/part-2.parquet").read_bytes()
+    Path("shards/part-2.parquet").write_bytes(whole[:5000])
+    found = update(refit=True)
+    assert (found["fitted"], "put off" in found["notes"][-1]) == (False, True)
+    pd.testing.assert_frame_equal(coordinates(), first)
+    Path("shards/part-2.parquet").write_bytes(whole)
+    assert update(refit=True)["fitted"]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["place-*/rows/embedding/c/0/0", "result-*/rows/embedding/c/0/0", "place-*/manifest.json"]
+)
+def test_damaged_coordinates_are_placed_again(first, pattern):
+    write_shard(3)
+    update()
+    earlier = coordinates()
+    next(Path("mfpipe.zarr/checkpoints").glob(pattern)).write_bytes(b"damaged")
+    write_shard(4)
+    update()
+    pd.testing.assert_frame_equal(coordinates()[:3000], earlier, atol=1e-9)
+    assert update()["placed"] == []
+
+
+def test_a_store_inside_the_watched_folder_is_no_shard():
+    write_shard(1, n=2000)
+    for number in (2, 3):
+        write_shard(number)
+        found = update_result("shards", Store.at("shards/work.zarr"), Updating(), Monitor(), "out.parquet")
+        assert (found["n_shards"], found["waiting"]) == (number, [])

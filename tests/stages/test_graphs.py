@@ -80,3 +80,44 @@ def test_precomputed_distances_embed_like_their_rows(roll, form):
 def test_a_matrix_that_is_no_graph_is_refused(matrix, options, message):
     with pytest.raises(mfpipe.InputError, match=message):
         embed(matrix, metric="precomputed", **options)
+
+
+SHEET = np.random.default_rng(0).random((400, 2))
+DISTANCES = cdist(SHEET, SHEET)
+WEIGHTS = kneighbors_graph(SHEET, 12, mode="distance")
+WEIGHTS.data = np.exp(WEIGHTS.data[::12].repeat(12) - WEIGHTS.data)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "message"),
+    [
+        (np.tril(DISTANCES), "only its lower triangle"),
+        (sp.csr_array(np.triu(DISTANCES)), "only its upper triangle"),
+        (np.exp(-DISTANCES), "similarities"),
+        (np.exp(-DISTANCES) - np.eye(400), "similarities"),
+        (1 - DISTANCES / 100, "similarities"),
+        (WEIGHTS, "similarities"),
+        (kneighbors_graph(SHEET, 12, mode="distance").toarray(), "mostly zeros"),
+    ],
+)
+def test_what_only_looks_like_distances_is_refused(matrix, message):
+    with pytest.raises(mfpipe.InputError, match=message):
+        embed(matrix, metric="precomputed", block_rows=150)
+
+
+@pytest.mark.parametrize("diagonal", [-1e-16, 1e-8, 99])
+def test_the_diagonal_is_ignored(diagonal):
+    found = embed(DISTANCES + diagonal * np.eye(400), metric="precomputed")
+    np.testing.assert_allclose(found, embed(DISTANCES, metric="precomputed"), atol=1e-6)
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse"])
+def test_copies_among_precomputed_distances_do_not_tear_the_graph(form):
+    originals = np.r_[np.arange(400), np.repeat(np.arange(40), 14)]
+    rows = SHEET[originals]
+    matrix = cdist(rows, rows) if form == "dense" else kneighbors_graph(rows, 60, mode="distance")
+    result = mfpipe.embed(matrix, metric="precomputed", block_rows=300)
+    found = result.to_numpy()
+    assert (result.summary["n_pieces"], result.summary["n_near_duplicates"]) == (1, 560)
+    np.testing.assert_array_equal(found, found[originals])
+    assert disparity(found, embed(rows)) < (1e-6 if form == "dense" else 0.01)
