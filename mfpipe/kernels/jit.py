@@ -8,18 +8,25 @@ from llvmlite.binding import newpassmanagers
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from mfpipe.kernels.jit_cache import cached
+
 # llvmlite never frees a pass manager, since an empty method hides the one that would. A first run, which compiles,
 # would keep 100 MiB of them against its budget.
 if _dispose := vars(newpassmanagers.NewPassManager).get("_dispose"):
     newpassmanagers.ModulePassManager._dispose = newpassmanagers.FunctionPassManager._dispose = _dispose
 
-_OPTIONS: dict[str, Any] = {"nogil": True, "cache": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-compiled: Any = numba.njit(**_OPTIONS)
+
+def _compiler(**options: Any) -> Any:
+    return lambda function: cached(numba.njit(**_OPTIONS, **options)(function))
+
+
+compiled: Any = _compiler()
 
 # Sums may be reordered so that they vectorise. The order is still the same for every row, wherever it stands.
-vectorised: Any = numba.njit(**_OPTIONS, fastmath={"reassoc", "contract"})
-inlined: Any = numba.njit(inline="always", error_model="numpy")  # Into the kernels of its own file.
+vectorised: Any = _compiler(fastmath={"reassoc", "contract"})
+inlined: Any = numba.njit(inline="always", error_model="numpy")  # Into the kernels that call it.
 
 
 def in_every_lane(builder: Any, vector: Any, number: Any) -> Any:
