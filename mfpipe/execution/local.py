@@ -1,5 +1,6 @@
 """Dask tasks on threads of this process."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -8,17 +9,19 @@ import dask.threaded
 from dask.system import CPU_COUNT
 
 from mfpipe.arrays import tiles
+from mfpipe.execution.allocator import freeing_promptly
 from mfpipe.execution.cost import CACHE_BYTES, MIB, Limits
 from mfpipe.execution.executor import WINDOW, Done, Task, forget_cached, run_task
-from mfpipe.execution.machine import default_memory, free_promptly
+from mfpipe.execution.machine import default_memory
 
 
 class LocalExecutor:
     def __init__(self, threads: int | None = None, memory: int | None = None) -> None:
         self.memory = memory or default_memory()
         self.threads = max(1, min(threads or CPU_COUNT, self.memory // (128 * MIB)))  # An idle thread keeps some too.
+        self._borrowed = contextlib.ExitStack()
         if memory:
-            free_promptly()
+            self._borrowed.enter_context(freeing_promptly)
         self.limits = Limits(self.threads, CACHE_BYTES)
         self._pool = ThreadPoolExecutor(self.threads, thread_name_prefix="mfpipe")
 
@@ -42,3 +45,4 @@ class LocalExecutor:
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
         forget_cached()
+        self._borrowed.close()

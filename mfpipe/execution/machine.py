@@ -19,17 +19,10 @@ def default_memory() -> int:
 
 def trim() -> None:
     """glibc keeps freed memory for later, where it would count against the next stage."""
-    _glibc("malloc_trim", 0)
+    call_glibc("malloc_trim", 0)
 
 
-def free_promptly() -> None:
-    """Left alone, glibc also keeps up to 64 MiB for each thread, which no trim gives back. This lasts until exit."""
-    trim_threshold, mmap_threshold = -1, -3
-    _glibc("mallopt", mmap_threshold, 4 * 2**20)
-    _glibc("mallopt", trim_threshold, 6 * 2**20)
-
-
-def _glibc(function: str, *arguments: int) -> None:
+def call_glibc(function: str, *arguments: int) -> None:
     if sys.platform == "linux":
         with contextlib.suppress(AttributeError):  # Another C library.
             getattr(ctypes.CDLL(None), function)(*arguments)

@@ -2,48 +2,66 @@
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import faiss
 import scipy.linalg  # noqa: F401  Its BLAS must be loaded before it can be limited.
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from mfpipe.arrays import tiles
-
-_lock = threading.Lock()
-_users = 0
-_undo = contextlib.ExitStack()
+from mfpipe.execution.borrowed import Borrowed
 
 
 @functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(threading_layer=["pthreads", "intel", "tbb", "gnu"])
+def _libraries(**kind: str) -> list[Any]:
+    return list(ThreadpoolController().select(**kind).lib_controllers)
+
+
+def _set_threads(library: Any, count: int) -> None:
+    """threadpoolctl lets only the first thread that sets OpenBLAS's count change it again, and silently ignores the
+    rest. But the last task to end may be on any thread, and the user's thread may set the count before or after."""
+    OpenBLASController.clear_controlling_thread(force=True)
+    library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()
+
+
+@contextlib.contextmanager
+def _on_one_thread(libraries: list[Any]) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for library in libraries:
+            undo.callback(_set_threads, library, library.get_num_threads())
+            _set_threads(library, 1)
+        yield
+
+
+@contextlib.contextmanager
+def _process_settings() -> Iterator[None]:
+    # FAISS keeps matrix products for large searches, but they are also 3 times faster on one cell.
+    threshold = faiss.cvar.distance_compute_blas_threshold
+    faiss.cvar.distance_compute_blas_threshold = 20
+    try:
+        with _on_one_thread(_libraries(threading_layer="pthreads")):
+            yield
+    finally:
+        faiss.cvar.distance_compute_blas_threshold = threshold
+
+
+_process = Borrowed(_process_settings)
 
 
 @contextlib.contextmanager
 def single_threaded() -> Iterator[None]:
     """Set up the numerical libraries for one task. The last task to leave gives the process its own settings back."""
-    global _users
-    with _lock:
-        if not _users:
-            _undo.enter_context(_blas().limit(limits=1))
-            # FAISS keeps matrix products for large searches, but they are also 3 times faster on one cell.
-            threshold = "distance_compute_blas_threshold"
-            _undo.callback(setattr, faiss.cvar, threshold, getattr(faiss.cvar, threshold))
-            setattr(faiss.cvar, threshold, 20)
-        _users += 1
-    openmp_threads = faiss.omp_get_max_threads()  # This one is held for each calling thread.
-    faiss.omp_set_num_threads(1)
-    try:
-        yield
-    finally:
-        faiss.omp_set_num_threads(openmp_threads)
-        with _lock:
-            _users -= 1
-            if not _users:
-                _undo.close()
+    # MKL and OpenMP hold a count for each calling thread.
+    with _process, _on_one_thread(_libraries(internal_api="mkl")):
+        openmp_threads = faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(1)
+        try:
+            yield
+        finally:
+            faiss.omp_set_num_threads(openmp_threads)
 
 
 class Team(ThreadPoolExecutor):
