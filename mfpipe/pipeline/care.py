@@ -5,6 +5,7 @@ from typing import Any
 
 from mfpipe.store import Checkpoint, DamageError, Store
 from mfpipe.store.lease import Lease
+from mfpipe.store.marker import MARKER, marked_format
 
 
 def status(store: Store) -> dict[str, Any]:
@@ -29,7 +30,8 @@ def status(store: Store) -> dict[str, Any]:
 
 def verify(store: Store) -> dict[str, Any]:
     """Read every finished checkpoint against its checksums. What is damaged is marked for the next run to repair."""
-    damaged, keys = [], {each.key for each in store.require().checkpoints() if each.ever_finished}
+    keys = {each.key for each in store.require().checkpoints() if each.ever_finished}
+    damaged = [] if marked_format(store.files) else [MARKER]
     for name in store.names():
         try:
             keys |= store.needed_by(name)

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from mfpipe.execution import Job, Stage
 from mfpipe.execution.local import LocalExecutor
-from mfpipe.io.sources import Source
+from mfpipe.io.sources import Source, open_source
 from mfpipe.io.table import Stream, Table
 from mfpipe.io.views import Concatenation, Copied
 from mfpipe.pipeline.budget import require_room
@@ -14,6 +15,12 @@ from mfpipe.pipeline.runner import Runner
 from mfpipe.settings import Reading
 from mfpipe.stages.ingest import as_floats, ingest, survey
 from mfpipe.stages.parse import ParsedTable, identify, parse
+from mfpipe.store.patience import FIRST_CONTACT_SECONDS, patiently
+
+
+def open_input(source: Any, reading: Reading) -> Source:
+    """Open an input before a job begins, and wait out the passing faults of a remote one."""
+    return patiently(partial(open_source, source, reading), FIRST_CONTACT_SECONDS)
 
 
 def estimated_shape(opened: Source) -> dict[str, Any]:
@@ -40,11 +47,11 @@ def take_in(runner: Runner, opened: Source, settings: Reading, later: Sequence[S
     runner.options |= settings.model_dump()
     runner.shape = estimated_shape(opened)
     if later and not runner.store.checkpoints():
-        require_room(later, runner.size, runner.store)
+        require_room(later, runner.size, runner.destination)
     copy = bool(settings.scheduler) and opened.in_memory  # Workers elsewhere can read it only from the store.
     if not opened.in_memory:
         problem = f"cannot read {opened.name}. Put it on shared storage"
-        runner.executor.require(opened.files[0].info, problem)
+        runner.executor.require(partial(patiently, opened.files[0].info), problem)
     with _in_this_process(runner) if copy else contextlib.nullcontext():
         tables = _as_tables(runner, opened, copy)
     table = runner.context["table"] = tables[0] if len(tables) == 1 else Concatenation(opened.name, tables)

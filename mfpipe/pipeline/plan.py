@@ -1,17 +1,18 @@
 """What a fit would do and take, without doing it."""
 
 import contextlib
+from functools import partial
 from typing import Any
 
 from mfpipe.execution import Monitor, Stage
 from mfpipe.execution.cost import Limits
-from mfpipe.io.sources import open_source
 from mfpipe.pipeline.budget import disk_bytes, refusal
-from mfpipe.pipeline.intake import estimated_shape, intake_stages, take_in
+from mfpipe.pipeline.intake import estimated_shape, intake_stages, open_input, take_in
 from mfpipe.pipeline.recipes import stages_of
 from mfpipe.pipeline.runner import Runner, executor_for
 from mfpipe.settings import Settings, flag
 from mfpipe.store import Checkpoint, Store
+from mfpipe.store.patience import patiently
 
 
 class _NotStoredError(Exception):
@@ -26,14 +27,15 @@ class _Lookup(Runner):
 
 
 def plan(source: Any, store: Store, settings: Settings, monitor: Monitor) -> dict[str, Any]:
-    opened = open_source(source, settings)
-    stages, begun = [*intake_stages(opened), *stages_of(settings)], None
+    opened = open_input(source, settings)
+    shape = patiently(partial(estimated_shape, opened))
+    stages, begun = [*patiently(partial(intake_stages, opened)), *stages_of(settings)], None
     with contextlib.closing(executor_for(settings, monitor)) as executor:
         lookup = _Lookup(store, executor, Monitor())
-        lookup.options, lookup.shape = settings.model_dump(), estimated_shape(opened)
+        lookup.options, lookup.shape = settings.model_dump(), shape
         if store.exists():
             try:
-                take_in(lookup, opened, settings)
+                patiently(partial(take_in, lookup, opened, settings))
                 lookup.walk(stages_of(settings))
             except _NotStoredError as missing:
                 begun = missing.args[0]

@@ -14,20 +14,29 @@ from mfpipe.execution.executor import Executor
 from mfpipe.execution.local import LocalExecutor
 from mfpipe.execution.monitor import StageReport, Status
 from mfpipe.methods import can_run, find_method
+from mfpipe.pipeline.access import Access, to_read, to_write
 from mfpipe.pipeline.budget import require_room, size_of
-from mfpipe.settings import Resources
+from mfpipe.settings import Resources, Searching
 from mfpipe.store import Checkpoint, DamageError, Store
 from mfpipe.store.lease import Lease
+from mfpipe.store.patience import OutageError, Patience, is_passing
 
 MOST_REPAIRS = 50
-PAUSES = (1, 4, 15)  # Seconds. The S3 client has already tried each request several times.
+LEAST_RETRIES = 3  # Of a stage that meets passing faults, however long each try takes.
 
 
 class Runner:
-    """`context` holds what stages may ask for by name: checkpoints and other values. `options` holds their settings."""
+    """`context` holds what stages may ask for by name: checkpoints and other values. `options` holds their settings.
 
-    def __init__(self, store: Store, executor: Executor, monitor: Monitor) -> None:
-        self.store, self.executor, self.monitor, self.lease = store, executor, monitor, Lease(store.files)
+    With a scratch store in `access`, what `store` holds whole is reused, and all else is computed there.
+    """
+
+    def __init__(self, store: Store, executor: Executor, monitor: Monitor, access: Access | None = None) -> None:
+        access = access or Access(Lease(store.files))
+        self.store, self.executor, self.monitor = store, executor, monitor
+        self.lease, self._scratch = access.lease, access.scratch
+        self._damaged: set[str] = set()  # Keys. A store that is only read cannot be relied on to remember them.
+        self._patience = Patience(least_tries=LEAST_RETRIES)
         self.context: dict[str, Any] = {}
         self.options: dict[str, Any] = {"fit_rows": None}
         self.shape: dict[str, Any] = {}  # Of the input, until `ingest` knows better.
@@ -36,6 +45,11 @@ class Runner:
     @property
     def checkpoints(self) -> dict[str, Checkpoint]:
         return {name: value for name, value in self.context.items() if isinstance(value, Checkpoint)}
+
+    @property
+    def destination(self) -> Store:
+        """Where new checkpoints go."""
+        return self._scratch or self.store
 
     @property
     def size(self) -> Size:
@@ -49,26 +63,36 @@ class Runner:
         return dataclasses.replace(size, memory=self.executor.memory, base=base, threads=self.executor.threads)
 
     def repairing[T](self, work: Callable[[], T]) -> T:
-        """Do `work`, which walks stages. After damage, or a passing fault of object storage, walk them again: each
-        stage then mends itself."""
-        pauses = [] if self.store.files.local else list(PAUSES)
-        for _ in range(MOST_REPAIRS):
+        """Do `work`, which walks stages. After damage, or a passing fault of a remote input or output, walk them
+        again: each stage then mends itself. The store waits out its own faults, request by request."""
+        repairs = 0
+        while True:
             try:
                 return work()
             except DamageError as damage:
-                culprit = Checkpoint.holding(self.store.files, damage.path)
-                if culprit:
-                    culprit.report_damage()
-                if not culprit or culprit.stage not in self.reports:
+                repairs += 1
+                if not self._mark(damage) or repairs > MOST_REPAIRS:
                     raise
                 self.monitor.say(f"{damage.path} is damaged or missing. Recomputing it.")
-            except OSError as error:
-                if not pauses or isinstance(error, PermissionError):
+            except Exception as error:
+                if not is_passing(error):
                     raise
-                self.monitor.say(f"{error}. Trying again.")
-                time.sleep(pauses.pop(0))
+                fault = str(error).rstrip(".") or type(error).__name__
+                if not self._patience.wait():
+                    raise OutageError(f"{fault}. Run the same command again: it will resume.") from None
+                self.monitor.say(f"{fault}. Trying again.")
             self.store, self.context = Store.at(self.store.url), {}
-        return work()
+            self._scratch = self._scratch and Store.at(self._scratch.url)
+
+    def _mark(self, damage: DamageError) -> bool:
+        """Mark the damaged checkpoint in the store that holds it. Returns whether this job can compute it again."""
+        home = Store.at(damage.store or self.store.url)
+        culprit = Checkpoint.holding(home.files, damage.path)
+        if not culprit:
+            return False
+        culprit.report_damage()
+        self._damaged.add(culprit.key)
+        return culprit.stage in self.reports and home.url in (self.store.url, self.destination.url)
 
     def require_method(self, method: str) -> None:
         self.executor.require(partial(can_run, method), f"cannot run --method {method}")
@@ -110,13 +134,15 @@ class Runner:
         started = time.perf_counter()
         self.executor.limits = Limits.within(self.size, stage.cost(self.size))
         if before:
-            before(Job(Checkpoint(self.store.files, stage.name), self.executor, self.monitor, self.size))
+            before(Job(Checkpoint(self.destination.files, stage.name), self.executor, self.monitor, self.size))
         needs = [self._provide(name) for name in stage.needs]
         options = {name: self.options[name] for name in stage.options}
         upstream = [need for need in needs if isinstance(need, Checkpoint)]
         recipe = stage.compute.__name__, stage.version, options, [each.key for each in upstream]
-        checkpoint = Checkpoint.keyed(self.store.files, stage.name, *recipe)
         inputs = [each.manifest["digest"] for each in upstream]
+        checkpoint = Checkpoint.keyed(self.store.files, stage.name, *recipe)
+        if self._scratch and (checkpoint.key in self._damaged or not checkpoint.is_whole(inputs)):
+            checkpoint = Checkpoint(self._scratch.files, checkpoint.key)
         status: Status = "reused"
         if not checkpoint.is_whole(inputs):
             status = self._compute(stage, checkpoint, later, inputs, lambda job: stage.compute(job, *needs, **options))
@@ -140,13 +166,15 @@ class Runner:
         inputs: list[str],
         work: Callable[[Job], Facts],
     ) -> Status:
-        require_room([stage, *later], self.size, self.store)
-        self.lease.confirm()
+        require_room([stage, *later], self.size, self.destination)
+        if not self._scratch:
+            self.lease.confirm()
         resumed, job = checkpoint.begin(inputs), Job(checkpoint, self.executor, self.monitor, self.size)
         finished = checkpoint.finish(inputs, job.steps, work(job))
         self.executor.forget()
         if not finished:
-            raise DamageError(checkpoint.path)
+            raise DamageError(checkpoint.path, checkpoint.files.url)
+        self._patience = Patience(least_tries=LEAST_RETRIES)
         return "resumed" if resumed else "computed"
 
 
@@ -160,19 +188,22 @@ def executor_for(resources: Resources, monitor: Monitor) -> Executor:
 
 @contextlib.contextmanager
 def running(store: Store, resources: Resources, monitor: Monitor) -> Iterator[Runner]:
-    """A runner that holds the store's lease, with workers that can see the store."""
+    """A runner with workers that can see the store.
+
+    A job with the options of a search makes something for the store to keep, and so needs its lease. Any other job only
+    uses a result, and can do without. On a cluster it prefers to wait, since workers may not see a scratch store.
+    """
     if resources.scheduler and store.in_process:
         raise InputError("A cluster needs a store that its workers share. Pass a path or URL as the store.")
     with contextlib.closing(executor_for(resources, monitor)) as executor:
-        store.create()
-        runner = Runner(store, executor, monitor)
-        runner.options |= resources.model_dump()
-        runner.lease.acquire(monitor.say)
-        try:
-            executor.require(runner.lease.seen, f"cannot see the store at {store.url}. Put it on shared storage")
+        if isinstance(resources, Searching):
+            entering = to_write(store, executor, monitor.say)
+        else:
+            entering = to_read(store, executor, monitor.say, wait=bool(resources.scheduler))
+        with entering as access:
+            runner = Runner(store, executor, monitor, access)
+            runner.options |= resources.model_dump()
             yield runner
-        finally:
-            runner.lease.release()
 
 
 def run_job[T](store: Store, resources: Resources, monitor: Monitor, work: Callable[[Runner], T]) -> T:

@@ -3,12 +3,15 @@
 import contextlib
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 from mfpipe.store.files import DamageError, Files
 from mfpipe.store.step import Step
+
+KEY = re.compile(r"[\w-]+-[0-9a-f]{24}")
 
 
 def digest(content: Any) -> str:
@@ -58,14 +61,14 @@ class Checkpoint:
 
     def steps(self) -> dict[str, Step]:
         """The steps that have written anything."""
-        return {name: self.step(name) for name in self.files.names(self.path) if not name.endswith(".json")}
+        return {name: self.step(name) for name in self.files.folders(self.path)}
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
         """`facts` that the stage returned, the number of blocks in each of its `steps`, and a `digest` of them all."""
         manifest = self.files.load(f"{self.path}/manifest.json")
         if manifest is None:
-            raise DamageError(f"{self.path}/manifest.json")
+            raise DamageError(f"{self.path}/manifest.json", self.files.url)
         return dict(manifest)
 
     def __getitem__(self, fact: str) -> Any:
@@ -105,7 +108,7 @@ class Checkpoint:
             return False
         self.files.save(f"{self.path}/manifest.json", manifest)
         for name in set(self.files.names(self.path)) - {*steps, "manifest.json", "inputs.json"}:
-            self.files.remove(f"{self.path}/{name}")
+            self.files.tidy(f"{self.path}/{name}")
         return True
 
     def report_damage(self) -> None:

@@ -65,9 +65,9 @@ def read_array(files: Files, stored: Stored, segment: int | None = None) -> Arra
     try:
         raw = files.read(stored["path"], bounds[0], bounds[-1])
     except FileNotFoundError:
-        raise DamageError(stored["path"]) from None
+        raise DamageError(stored["path"], files.url) from None
     if _checksums(raw, [bound - bounds[0] for bound in bounds]) != stored["crc32c"][first:last]:
-        raise DamageError(stored["path"])
+        raise DamageError(stored["path"], files.url)
     if stored["dtype"] == "T":
         return np.asarray(_text_codec().decode(raw), "T")[: shape[0]]
     return raw.view(stored["dtype"]).reshape(-1, *shape[1:])[: shape[0]]
@@ -81,12 +81,12 @@ def check_array(files: Files, stored: Stored) -> None:
     folder = stored["path"].rpartition("/c/")[0]
     try:
         raw = files.read(stored["path"], 0, size + 5)
-        metadata = json.loads(files.fs.cat_file(files.locate(f"{folder}/zarr.json")))
+        metadata = json.loads(files.content(f"{folder}/zarr.json") or b"")
         whole = metadata.pop("attributes") == {"crc32c": google_crc32c.value(json.dumps(metadata).encode())}
     except FileNotFoundError, ValueError, KeyError:
-        raise DamageError(stored["path"]) from None
+        raise DamageError(stored["path"], files.url) from None
     if not whole or _checksums(raw, stored["bounds"]) != stored["crc32c"] or bytes(raw[size:]) != _trailer(raw[:size]):
-        raise DamageError(stored["path"])
+        raise DamageError(stored["path"], files.url)
 
 
 def _write_metadata(files: Files, folder: str, like: Array, n_rows: int, chunk_rows: int) -> None:

@@ -5,6 +5,8 @@ only if it is absent is atomic on a disk and on S3, so two runs cannot both win.
 """
 
 import contextlib
+import dataclasses
+import errno
 import os
 import socket
 import threading
@@ -16,15 +18,21 @@ from typing import Any
 
 import psutil
 
-from mfpipe.errors import MfpipeError
+from mfpipe.errors import InputError, MfpipeError
 from mfpipe.store.files import DamageError, Files
 
 TERM_SECONDS = 60.0
+CLAIM_SECONDS = 3.0  # How long a lease may stay empty before it counts as damaged.
+
+
+class ReadOnlyError(InputError, PermissionError):
+    """The lease cannot be written, and so neither can the store."""
 
 
 class Lease:
     def __init__(self, files: Files) -> None:
         self._files = files
+        self._once = dataclasses.replace(files, patience=0)  # For writes that a run can do without.
         self._number, self._token = 0, uuid.uuid4().hex
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._renew, name="mfpipe-lease", daemon=True)
@@ -39,13 +47,20 @@ class Lease:
             return False
         self._number = latest + 1
         try:
-            self._save(time.time() + TERM_SECONDS, exclusive=True)
+            self._save(self._files, time.time() + TERM_SECONDS, exclusive=True)
         except FileExistsError:
             if not self.seen():  # Otherwise our own write went through, and was then retried.
                 return False
+        except OSError as error:
+            if not isinstance(error, PermissionError) and error.errno != errno.EROFS:
+                raise
+            raise ReadOnlyError(
+                f"Cannot write to the store at {self._files.url} ({error.strerror or error}). "
+                "Check your access, or pass another --store."
+            ) from None
         if self._latest() != self._number:  # So slow that the number had been used and tidied away.
             return False
-        self._files.remove(f"leases/{latest}.json")
+        self._files.tidy(f"leases/{latest}.json")
         self._renewer.start()
         return True
 
@@ -72,28 +87,31 @@ class Lease:
         self._released.set()
         self._renewer.join()
         try:
-            self._save(0)
+            self._save(self._once, 0)
+        except ConnectionError:  # The lease will lapse.
+            return
         except OSError:  # A full disk. Removing needs no space.
             with contextlib.suppress(OSError):
-                self._files.remove(f"leases/{self._number}.json")
+                self._once.remove(f"leases/{self._number}.json")
 
     def _renew(self) -> None:
-        while not self._released.wait(TERM_SECONDS / 6):
-            with contextlib.suppress(OSError):
-                self._save(time.time() + TERM_SECONDS)
+        pause = TERM_SECONDS / 6
+        while not self._released.wait(pause):
+            try:
+                self._save(self._once, time.time() + TERM_SECONDS)
+                pause = TERM_SECONDS / 6
+            except OSError:
+                pause = TERM_SECONDS / 60
 
-    def _save(self, expires: float, exclusive: bool = False) -> None:
+    def _save(self, files: Files, expires: float, exclusive: bool = False) -> None:
         lease = {"expires": expires, "machine": _machine(), "pid": os.getpid(), "started": _started(os.getpid())}
-        self._files.save(f"leases/{self._number}.json", lease | {"token": self._token}, exclusive)
+        files.save(f"leases/{self._number}.json", lease | {"token": self._token}, exclusive)
 
     def _latest(self) -> int:
-        return max((int(name.removesuffix(".json")) for name in self._files.names("leases")), default=0)
+        return max(self._files.numbers("leases"), default=0)
 
     def _holder_of(self, number: int) -> str | None:
-        try:
-            lease = self._files.load(f"leases/{number}.json")
-        except DamageError:
-            return None
+        lease = _read(self._files, f"leases/{number}.json")
         if lease is None:
             return None
         alive = lease["expires"] > time.time()
@@ -104,7 +122,16 @@ class Lease:
 
 
 def _has_token(files: Files, path: str, token: str) -> bool:
-    return bool((files.load(path) or {}).get("token") == token)
+    return bool((_read(files, path) or {}).get("token") == token)
+
+
+def _read(files: Files, path: str) -> Any:
+    """A lease, or None if it is missing or damaged. On a disk without hard links, a new one is empty for a moment."""
+    deadline = time.monotonic() + CLAIM_SECONDS
+    while files.local and files.content(path) == b"" and time.monotonic() < deadline:
+        time.sleep(0.02)
+    with contextlib.suppress(DamageError):
+        return files.load(path)
 
 
 def _machine() -> list[Any]:

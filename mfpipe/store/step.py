@@ -87,7 +87,7 @@ class Step:
         cache.blocks.put((self, block), receipt, _receipt_bytes(receipt))
 
     def finished(self) -> set[int]:
-        return {int(name.removesuffix(".json")) for name in self.files.names(f"{self.path}/receipts")}
+        return self.files.numbers(f"{self.path}/receipts")
 
     def digest(self, block: int) -> str:
         return hashlib.sha256(json.dumps(self.receipt(block)).encode()).hexdigest()
@@ -110,7 +110,7 @@ class Step:
         """Remove arrays that no task will read again: all, or those of one block or name. The blocks still count as
         done. Should they be wanted after all, they are found missing and made again."""
         for each in [name] if name else set(self.files.names(self.path)) - {"receipts"}:
-            self.files.remove(f"{self.path}/{each}/{block}")
+            self.files.tidy(f"{self.path}/{each}/{block}")
 
     def _receipt_path(self, block: int) -> str:
         return f"{self.path}/receipts/{block}.json"
@@ -118,7 +118,7 @@ class Step:
     def _load_receipt(self, block: int) -> Receipt:
         receipt = self.files.load(self._receipt_path(block))
         if receipt is None:
-            raise DamageError(self._receipt_path(block))
+            raise DamageError(self._receipt_path(block), self.files.url)
         return dict(receipt)
 
     def _write_sparse(self, folder: str, rows: sp.csr_array, bounds: Array | None) -> list[Stored]:

@@ -1,7 +1,10 @@
+import errno
+import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -39,3 +42,35 @@ def test_a_remote_holder_counts_until_its_term_ends(files):
         assert Lease(files).try_acquire() == free
     with pytest.raises(MfpipeError, match="took over"):
         stalled.confirm()
+
+
+@pytest.mark.parametrize("code", [errno.EPERM, errno.ENOTSUP, errno.ENOSYS])
+def test_one_contender_wins_on_a_file_system_without_hard_links(files, monkeypatch, code):
+    def link(*_):
+        raise OSError(code, os.strerror(code))
+
+    def slow_replace(source, target, replace=os.replace):
+        time.sleep(0.05)
+        replace(source, target)
+
+    def contend(number):
+        time.sleep(0.01 * number)
+        return leases[number].try_acquire()
+
+    monkeypatch.setattr(os, "link", link)
+    monkeypatch.setattr(os, "replace", slow_replace)
+    leases = [Lease(files) for _ in range(8)]
+    won = list(ThreadPoolExecutor(8).map(contend, range(8)))
+    assert sum(won) == 1
+    leases[won.index(True)].confirm()
+    leases[won.index(True)].release()
+    assert Lease(files).holder() is None
+
+
+def test_a_lease_that_stays_empty_is_passed_over(files, monkeypatch):
+    monkeypatch.setattr("mfpipe.store.lease.CLAIM_SECONDS", 0.1)
+    Path("store/leases").mkdir(parents=True)
+    Path("store/leases/1.json").touch()
+    lease = Lease(files)
+    assert lease.try_acquire()
+    lease.release()
