@@ -11,11 +11,14 @@ import pyarrow as pa
 from mfpipe.arrays import Array, tiles
 from mfpipe.errors import InputError
 from mfpipe.io.columns import Column, choose, describe_cells, is_id_name, quoted, to_number
+from mfpipe.io.ids import is_bytes, to_text, type_name
 from mfpipe.io.table import Batch, Layout
 from mfpipe.settings import Reading
 
 HEAD_ROWS = 256
 _ELEMENT = re.compile(r"(.*)\[(\d+)\]")
+_VECTOR_NAME = re.compile(r"embed|vector|feature|(^|_)(emb|vec)($|_)", re.IGNORECASE)
+_LONGEST_HASH = 64  # In bytes: SHA-512.
 
 type Fault = tuple[int, int | None, str]
 
@@ -25,7 +28,7 @@ class Picker(Layout):
 
     def __init__(self, name: str, head: Mapping[str, Any], index: Collection[str], reading: Reading) -> None:
         self.name = name
-        described = [_describe(title, _plain(values), title in index) for title, values in head.items()]
+        described = [_describe(title, values, title in index) for title, values in head.items()]
         lists = [column.name for column in described if column.kind == "vector"]
         self._widths = {title: _usual_length(head[title]) for title in lists}
         elements = {each: _ELEMENT.fullmatch(each) for each in reading.columns or [] if each not in head}
@@ -48,6 +51,7 @@ class Picker(Layout):
         self._picks = None if self.columns == available else [where[element] for element in self.columns]
         self.n_columns, self.left_out = len(self.columns), choice.left_out
         self.id_column = None if choice.id is None else described[choice.id].name
+        self.id_type = None if self.id_column is None else type_name(head[self.id_column].type)
 
     @property
     def needed(self) -> list[str]:
@@ -101,11 +105,13 @@ def as_matrix(columns: Sequence[Any]) -> Array:
 
 
 def as_arrow_ids(values: Any) -> Array:
-    values = _plain(values)
+    """int64 if the type fits in it and none is missing, and otherwise text."""
+    values = values if values.type == pa.uuid() else _plain(values)
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
     if pa.types.is_integer(values.type) and values.type != pa.uint64() and not values.null_count:
         return as_numpy(values).astype(np.int64)
-    cells = (cell.hex() if isinstance(cell, bytes) else cell for cell in values.to_pylist())
-    return np.array(["" if cell is None else str(cell) for cell in cells], "T")
+    return to_text(values)
 
 
 def not_a_number(cell: str) -> str:
@@ -124,23 +130,63 @@ def _is_numeric(kind: Any) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def _describe(name: str, values: Any, is_index: bool) -> Column:
+def _is_list(kind: Any) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def _has_list_of_numbers(kind: Any, in_list: bool = False) -> bool:
+    """Whether numbers lie at any depth under a list or a map, other than in a list of records with text."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return _has_list_of_numbers(kind.storage_type, in_list)
+    if pa.types.is_map(kind):
+        return _has_list_of_numbers(kind.item_type, True)
+    if pa.types.is_struct(kind):
+        found = [_has_list_of_numbers(field.type, in_list) for field in kind]
+        return all(found) if in_list else any(found)
+    if pa.types.is_nested(kind) and hasattr(kind, "value_type"):
+        return _has_list_of_numbers(kind.value_type, True)
+    return in_list and (_is_numeric(kind) or pa.types.is_boolean(kind))
+
+
+def _is_packed(name: str, values: Any) -> bool:
+    """Whether a column that is no flat list of numbers holds vectors all the same."""
+    kind = values.type
+    if _has_list_of_numbers(kind):
+        return True
+    if pa.types.is_struct(kind):  # A field for each element. Two are more often a place.
+        return kind.num_fields > 2 and all(pa.types.is_floating(field.type) for field in kind)
+    if _is_list(kind) and (pa.types.is_string(kind.value_type) or pa.types.is_large_string(kind.value_type)):
+        cells = [cell or "" for cell in values.flatten()[:HEAD_ROWS].to_pylist()]
+        return any(cells) and describe_cells(name, cells).kind == "real"
+    if is_bytes(kind):  # The bytes of arrays are all equally long, unlike those of pictures.
+        lengths = {len(cell) for cell in values.to_pylist() if cell}
+        return bool(_VECTOR_NAME.search(name)) or (len(lengths) == 1 and min(lengths) > _LONGEST_HASH)
+    return False
+
+
+def _describe(name: str, given: Any, is_index: bool) -> Column:
+    values = _plain(given)
     kind = values.type
     if pa.types.is_integer(kind):
         return Column(name, "integer", values.to_pylist(), is_index)
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         cells = [(cell or "").strip() for cell in values.to_pylist()]
         # Measurements become text when one stray word gets among them. Whole numbers kept as text are codes.
-        is_real = any(cells) and describe_cells(name, cells).kind == "real"
-        return Column(name, "real" if is_real else "text", () if is_real else cells, is_index)
+        seen = describe_cells(name, cells).kind if any(cells) else "text"
+        return Column(name, "text" if seen == "integer" else seen, () if seen == "real" else cells, is_index)
     if pa.types.is_floating(kind) and is_id_name(name):  # pandas turns integers to floats if one is missing.
         numbers = as_numpy(values)
         whole = numbers[np.isfinite(numbers)]
         return Column(name, "real", () if (whole % 1).any() else whole.tolist(), is_index)
-    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    if is_list and _is_numeric(kind.value_type) and _usual_length(values):
+    if _is_list(kind) and _is_numeric(kind.value_type) and _usual_length(values):
         return Column(name, "vector")
-    return Column(name, "real" if _is_numeric(kind) else "flag" if pa.types.is_boolean(kind) else "other", (), is_index)
+    if _is_packed(name, values):
+        return Column(name, "packed", (), is_index)
+    if _is_numeric(kind) or pa.types.is_boolean(kind):
+        return Column(name, "real" if _is_numeric(kind) else "flag", (), is_index)
+    is_moment = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+    could_be_ids = is_moment or given.type == pa.uuid() or (is_bytes(kind) and is_id_name(name))
+    return Column(name, "other", as_arrow_ids(given).tolist() if could_be_ids else (), is_index)
 
 
 def _lengths(values: Any) -> Array:

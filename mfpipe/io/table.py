@@ -24,6 +24,8 @@ class Layout:
     columns: list[str] | None = None
     values_per_row: float | None = None  # Stored values in an average row, if the rows are sparse.
     id_column: str | None = None
+    id_type: str | None = None  # The Arrow type that ids held as text have in the input, as `io.ids` names it.
+    notes: Sequence[str] = ()  # For the user, on how the input was read.
     left_out: Sequence[str] = ()  # Columns that were passed over without the user's asking.
     numbers: Sequence[int] | None = None  # Where the columns lie in the input, if they have no names.
 
@@ -81,6 +83,7 @@ class Stream(Layout, ABC):
     """An input that is parsed into the store, and read from there. It holds no open file either."""
 
     ids_may_be_integers = False  # The format has no types, so text ids that all spell integers are integers.
+    dialect: Any = None  # JSON values: whatever decides the rows, besides the bytes and the choice of columns.
 
     @abstractmethod
     def batches(self) -> Iterator[Batch]: ...

@@ -6,7 +6,7 @@ import gzip
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import IO, Any
 
 import numpy as np
@@ -17,8 +17,9 @@ from mfpipe.arrays import Array
 from mfpipe.errors import InputError
 from mfpipe.io.arrow import as_matrix, as_numpy, not_a_number
 from mfpipe.io.columns import MISSING, choose, to_number
-from mfpipe.io.dialect import BLANKS, records, sniff
+from mfpipe.io.dialect import sniff
 from mfpipe.io.files import File
+from mfpipe.io.records import BLANKS, escape_stray_quotes, records
 from mfpipe.io.table import Batch, Stream
 from mfpipe.settings import Reading
 
@@ -45,8 +46,8 @@ class TextStream(Stream):
             share = 1 if is_whole else raw.tell() / file.info()["size"]
             head = head.replace(self._newline, b"\n")
             head = head if is_whole else head[: head.rfind(b"\n") + 1]
-            expected = [*(reading.columns or []), reading.id_column or ""]
-            self._dialect, columns = sniff(self.name, head.decode("utf-8-sig"), is_whole, expected)
+            self._dialect, columns, self.notes = sniff(self.name, head.removeprefix(codecs.BOM_UTF8), is_whole, reading)
+        self.dialect = list(astuple(self._dialect))
         self.n_rows = round((head.rstrip().count(b"\n") + 1 - self._dialect.skip_lines) / share) if columns else 0
         if not self.n_rows:
             self.n_columns = 0
@@ -56,17 +57,21 @@ class TextStream(Stream):
         self.n_columns, self._id = len(choice.features), choice.id
         self.columns = [columns[at].name for at in choice.features] if self._dialect.has_header else None
         self.id_column = None if choice.id is None else columns[choice.id].name
+        if choice.id is not None and columns[choice.id].kind == "integer" and max(columns[choice.id].sample) >= 2**63:
+            self.id_type = "uint64"
         self.left_out = choice.left_out
 
     def batches(self) -> Iterator[Batch]:
         if not self.n_rows:
             return
-        line = self._dialect.skip_lines + 1
+        line, units_to_come = self._dialect.skip_lines + 1, self._dialect.has_units
         with self._open() as (_, text):
             for piece, following in itertools.pairwise(itertools.chain(self._pieces(text), [b""])):
                 codes = np.frombuffer(piece, np.uint8)
                 ends = np.flatnonzero(codes == _NEWLINE)
                 batch = self._parse_quickly(piece, ends, line) or self._parse_slowly(piece, line)
+                if units_to_come and len(batch.rows):
+                    batch, units_to_come = _without_units(batch), False
                 yield batch if following else _without_total(batch, piece)
                 line += len(ends)
 
@@ -78,29 +83,19 @@ class TextStream(Stream):
             yield raw, gzip.GzipFile(fileobj=raw) if zipped else raw
 
     def _pieces(self, text: IO[bytes]) -> Iterator[bytes]:
-        """Whole records, from the first one of data."""
+        """Whole records, from the first one of data, with no stray quotes."""
         rest, skip = text.read(3).removeprefix(codecs.BOM_UTF8), self._dialect.skip_lines
         while more := text.read(PIECE_BYTES):
             rest += more if self._newline == b"\n" else more.replace(self._newline, b"\n")
             while skip and (end := rest.find(b"\n") + 1):
                 rest, skip = rest[end:], skip - 1
-            if cut := self._last_record_end(rest):
-                yield rest[:cut]
-                rest = rest[cut:]
+            piece, rest = escape_stray_quotes(rest, self._dialect.delimiter, is_last=False)
+            if piece:
+                yield piece
             elif len(rest) > LONGEST_RECORD:
                 raise InputError(f"{self.name} has a line of over {LONGEST_RECORD:,} bytes. Check that it is a table.")
         if rest.strip():
-            yield rest + b"\n"
-
-    def _last_record_end(self, piece: bytes) -> int:
-        cut = piece.rfind(b"\n") + 1
-        if b'"' not in piece:
-            return cut
-        codes = np.frombuffer(piece, np.uint8)
-        ends = np.flatnonzero(codes == _NEWLINE)
-        outside = ends[_outside_quotes(codes, ends)]
-        # A quote that stays open for long is a lone one, as in 5" disk.
-        return int(outside[-1]) + 1 if len(outside) and cut - outside[-1] < 2**17 else cut * (cut > 2**17)
+            yield escape_stray_quotes(rest + b"\n", self._dialect.delimiter, is_last=True)[0]
 
     def _parse_quickly(self, piece: bytes, ends: Array, line: int) -> Batch | None:
         block_size = max(2**19, 4 * int(np.diff(ends, prepend=0).max()))
@@ -126,7 +121,7 @@ class TextStream(Stream):
         return Batch(rows[keep] if n_empty else rows, ids, line + lines[keep], n_empty=n_empty)
 
     def _read_csv(self, piece: bytes, block_size: int) -> pa.Table | None:
-        if self._id in self._features:
+        if self._id in self._features or not self._dialect.delimiter.isascii():
             return None
         # Declared, or a column that starts with integers would have to go on with them.
         types = {str(at): pa.float64() for at in self._features}
@@ -158,13 +153,18 @@ class TextStream(Stream):
                 continue
             for column, at in enumerate(self._features):
                 for decimal in self._dialect.decimals:
-                    if (number := to_number(cells[at], decimal)) is not None:
+                    if (number := to_number(cells[at], decimal, self._dialect.has_thousands)) is not None:
                         rows[row, column] = number
                         break
                 else:
                     fault = fault or (row, column, not_a_number(cells[at]))
         lines = np.array([line + record.line - 1 for record in filled], np.int64)
         return Batch(rows, None if self._id is None else np.array(ids, "T"), lines, fault, len(found) - len(filled))
+
+
+def _without_units(batch: Batch) -> Batch:
+    batch.rows[0] = np.nan
+    return replace(batch, fault=(0, None, "looks like a row of units under the header"))
 
 
 def _without_total(batch: Batch, piece: bytes) -> Batch:

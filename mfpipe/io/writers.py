@@ -1,5 +1,7 @@
 """The output formats. Each is written a block at a time."""
 
+import contextlib
+import io
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -52,6 +54,7 @@ class Sheet:
     extras: dict[str, Callable[[int], Array]] = field(default_factory=dict)  # Further columns, for formats with names.
     graphs: dict[str, Edges] = field(default_factory=dict)
     search: dict[str, Any] = field(default_factory=dict)  # How the graphs were made.
+    id_type: str | None = None  # What ids that come as text were in the input, as `io.ids` names it.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -97,13 +100,31 @@ def _write_zarr(path: Path, sheet: Sheet) -> None:
     _fill(array, sheet.parts(sheet.values))
 
 
-def _tables(sheet: Sheet, text: Callable[[str], str] = str) -> Iterator[Any]:
+def _shared_id_type(sheet: Sheet) -> str | None:
+    """The type to restore, if every id has it. Shards may differ, and then only text holds them all."""
+    from mfpipe.io.ids import from_text
+
+    if not sheet.ids or not sheet.id_type:
+        return None
+    try:
+        for ids in sheet.parts(sheet.ids):
+            from_text(ids, sheet.id_type)
+    except ValueError:
+        return None
+    return sheet.id_type
+
+
+def _tables(sheet: Sheet, id_type: str | None, text: Callable[[str], str] = str) -> Iterator[Any]:
     import pyarrow as pa
+
+    from mfpipe.io.ids import from_text
 
     names = distinct_names([sheet.id_column or "id"] * bool(sheet.ids) + [*sheet.columns, *sheet.extras])
     for block in range(sheet.n_blocks):
         columns: list[Any] = [*sheet.values(block).T, *(extra(block) for extra in sheet.extras.values())]
-        if sheet.ids:
+        if sheet.ids and id_type:
+            columns.insert(0, from_text(sheet.ids(block), id_type))
+        elif sheet.ids:
             ids = sheet.ids(block)
             columns.insert(0, pa.array(map(text, ids), pa.string()) if ids.dtype.kind == "T" else ids)
         yield pa.table(columns, names=[text(name) for name in names])
@@ -120,7 +141,9 @@ def _write_tables(open_writer: Callable[[Any], Any], tables: Iterator[Any]) -> N
 def _write_parquet(path: Path, sheet: Sheet) -> None:
     from pyarrow.parquet import ParquetWriter
 
-    _write_tables(lambda schema: ParquetWriter(path, schema, use_dictionary=False), _tables(sheet))
+    _write_tables(
+        lambda schema: ParquetWriter(path, schema, use_dictionary=False), _tables(sheet, _shared_id_type(sheet))
+    )
 
 
 def _write_csv(path: Path, sheet: Sheet) -> None:
@@ -130,7 +153,47 @@ def _write_csv(path: Path, sheet: Sheet) -> None:
         """A spreadsheet would run a cell that starts like a formula, even in quotes."""
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 
-    _write_tables(lambda schema: CSVWriter(path, schema), _tables(sheet, inert))
+    id_type = _shared_id_type(sheet) if sheet.id_type in ("int64", "uint64") else None  # CSV has no other types.
+    _write_tables(lambda schema: CSVWriter(path, schema), _tables(sheet, id_type, inert))
+
+
+class _QuietFile(io.FileIO):
+    """A file that keeps its first failure to write, and does not raise it.
+
+    HDF5 cannot close a file after a failed write: it raises RuntimeError, also from destructors, and may crash.
+    """
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        whole = rest = memoryview(data).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return 0
+
+
+@contextlib.contextmanager
+def _new_hdf5(path: Path) -> Iterator[Any]:
+    """An HDF5 file to fill. A full disk is the system's own OSError, raised once the file is closed."""
+    import h5py
+
+    with _QuietFile(path, "w+") as raw:
+        try:
+            with h5py.File(raw, "w") as file:
+                yield file
+        finally:
+            if raw.failure:
+                raise OSError(raw.failure.errno, raw.failure.strerror) from None
 
 
 def _write_h5ad(path: Path, sheet: Sheet) -> None:
@@ -162,7 +225,7 @@ def _write_h5ad(path: Path, sheet: Sheet) -> None:
                 )
         return group
 
-    with h5py.File(path, "w") as file:
+    with _new_hdf5(path) as file:
         tag(file, "anndata", "0.1.0")
         numbers = (np.arange(start, min(start + 2**16, sheet.n_rows)) for start in range(0, sheet.n_rows, 2**16))
         frame("obs", sheet.n_rows, sheet.parts(sheet.ids) if sheet.ids else numbers, sheet.extras)

@@ -7,7 +7,7 @@ from mfpipe.execution import Monitor
 from mfpipe.io.outputs import check_output, staged, suffix_of
 from mfpipe.io.writers import WRITERS, Edges, Sheet
 from mfpipe.pipeline.fitted import Fitted
-from mfpipe.pipeline.ledger import ledger_sheet
+from mfpipe.pipeline.ledger import id_type_of, ledger_sheet
 from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.settings import Resources
 from mfpipe.stages.knn import connectivities, knn
@@ -77,6 +77,7 @@ def rows_sheet(name: str, columns: list[str], ingest: Checkpoint, step: Step, va
         partial(step.read_once, name=values),
         id_column=ingest["id_column"],
         ids=None if ids.read(0, "ids") is None else partial(ids.read_once, name="ids"),
+        id_type=id_type_of(ingest),
         extras={extra: partial(step.read_once, name=extra) for extra in extras},
     )
 

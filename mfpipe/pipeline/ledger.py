@@ -27,9 +27,16 @@ def entries(stamps: dict[str, str], counts: list[int], ingest: Checkpoint, rows:
     ]
 
 
+def id_type_of(ingest: Checkpoint) -> str | None:
+    """The type in the input of ids that are held as text. Older stores do not say."""
+    id_type: str | None = ingest.manifest["facts"].get("id_type")
+    return id_type
+
+
 def ledger_sheet(files: Files, ledger: list[Entry], fitted: Sheet) -> Sheet:
     """The rows of all shards, with the columns of the fit's own sheet and `novelty`, which is 0 for fitted rows."""
     parts = list(_parts(files, ledger))
+    ingests = dict.fromkeys(entry["ingest"] for entry in ledger if entry["n_rows"])
     kinds = {ids.receipt(block)["arrays"].get("ids", [{"dtype": None}])[0]["dtype"] for ids, _, block, _ in parts}
 
     def column(name: str, number: int) -> Array:
@@ -54,6 +61,7 @@ def ledger_sheet(files: Files, ledger: list[Entry], fitted: Sheet) -> Sheet:
         partial(column, "embedding"),
         id_column=fitted.id_column,
         ids=ids if kinds != {None} else None,
+        id_type=next(filter(None, (id_type_of(Checkpoint(files, key)) for key in ingests)), None),
         extras={name: partial(column, name) for name in (*fitted.extras, "novelty")},
     )
 

@@ -87,7 +87,7 @@ def survey(job: Job, table: Table, options: dict[str, Any]) -> dict[str, Any]:
             else "Fix them, or pass --invalid skip."
         )
         raise InputError(f"{table.locate(row, column)} {what} ({n_invalid:,} such row{'s' * (n_invalid > 1)}). {fix}")
-    return {
+    surveyed = {
         "shape": [table.n_rows, table.n_columns],
         "columns": table.columns,
         "id_column": table.id_column,
@@ -95,6 +95,9 @@ def survey(job: Job, table: Table, options: dict[str, Any]) -> dict[str, Any]:
         "block_rows": block_rows,
         "blocks": blocks,
     }
+    # Only ids that are held as text need their type, and no other input's key depends on it.
+    ids = table.ids(0, 1) if table.id_type else None
+    return surveyed | {"id_type": table.id_type} if ids is not None and ids.dtype.kind == "T" else surveyed
 
 
 def content_hash(surveyed: dict[str, Any]) -> str:
@@ -118,6 +121,7 @@ def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Fa
         "n_columns": n_columns,
         "columns": table.columns,
         "id_column": table.id_column,
+        "id_type": survey.get("id_type"),
         "n_blocks": len(blocks),
         "block_rows": block_rows,
         "sparse": table.values_per_row is not None,
@@ -144,7 +148,7 @@ def _notes(table: Table) -> list[str]:
         notes.append(f"Columns left out: {quoted(table.left_out)}. Choose others with --columns.")
     if table.n_empty:
         notes.append(f"Lines with only empty cells are not rows: {table.n_empty:,} left out.")
-    return notes
+    return [*notes, *table.notes]
 
 
 def hash_ids(ids: Array | None) -> str | None:

@@ -27,11 +27,11 @@ def identify(job: Job, shards: Sequence[Shard], options: Any) -> str:
     for stream, file in shards:
         pieces += _byte_ranges(file) if file else [(stream,)]
     hashes = job.ask("hash", len(pieces), _hash, pieces)
-    layouts = [[type(each).__name__, each.columns, each.numbers, each.id_column] for each, _ in shards]
+    layouts = [[type(each).__name__, each.columns, each.numbers, each.id_column, each.dialect] for each, _ in shards]
     return digest([hashes, [piece[3:] for piece in pieces], layouts, options])
 
 
-@stage(version=1, cost=lambda size: Cost(task=170 * MIB, disk=size.n_rows * size.input_bytes))
+@stage(version=2, cost=lambda size: Cost(task=170 * MIB, disk=size.n_rows * size.input_bytes))
 def parse(job: Job, streams: Sequence[Shard], *, content: str) -> Facts:
     """One task for each shard, which saves each batch as it comes."""
     index = job.checkpoint.step("shards")

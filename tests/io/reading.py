@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import numpy as np
+
 from mfpipe.arrays import dense
 from mfpipe.execution import Monitor
 from mfpipe.io.sources import open_source
@@ -20,3 +22,16 @@ def taken(source, **options):
         stored, ids = table.read(0, table.n_rows), table.ids(0, table.n_rows)
         ids = None if ids is None else ids.tolist()
         return SimpleNamespace(table=table, stored=stored, rows=dense(stored), ids=ids, **runner.summary())
+
+
+def streamed(path, **options):
+    """What a parsed format's reader gives, with no store."""
+    stream = open_source(path, Searching.parse(options)).first
+    batches = list(stream.batches())
+    return SimpleNamespace(
+        rows=np.concatenate([batch.rows for batch in batches]),
+        ids=stream.id_column and [each for batch in batches for each in batch.ids.tolist()],
+        fault=next((batch.fault for batch in batches if batch.fault), None),
+        columns=stream.columns,
+        notes=stream.notes,
+    )

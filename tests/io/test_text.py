@@ -81,7 +81,7 @@ def test_integers_may_turn_to_floats_late(delimiter, last):
         ("", "no rows"),
         ("a,b\n", "no rows"),
         ("a\tb\n1,234\t5\n2,500\t6\n", "decimals or thousands"),
-        ('a,b\n0.5,"1,234.5"\n1.5,"2,000.1"\n', 'line 2, column "b" holds "1,234.5"'),
+        ('a,b\n0.5,"1,23.5"\n1.5,2.5\n', 'line 2, column "b" holds "1,23.5"'),
         ("a,b\n0.5,(3)\n1.5,(4)\n", 'line 2, column "b"'),
         ("name,a\np,1.5\nq,2\nTotal,3.5\n", "line 4 looks like a line of totals"),
     ],
