@@ -1,4 +1,4 @@
-"""HDF5 and Zarr, with or without AnnData's conventions. Both libraries give trees of groups and arrays."""
+"""The rows of an HDF5 or Zarr array, with or without AnnData's conventions."""
 
 import contextlib
 import math
@@ -9,10 +9,15 @@ import numpy as np
 
 from mfpipe.arrays import Array, Rows, tiles
 from mfpipe.errors import InputError
+from mfpipe.io import annotations
+from mfpipe.io.chunks import stored_chunks
 from mfpipe.io.columns import distinct_names, quoted
 from mfpipe.io.files import File
-from mfpipe.io.reorder import PIECE_VALUES, csc_entries, csr_rows, dense_bands, sparse_bands
-from mfpipe.io.table import Batch, Stream, Table, as_ids, flat_shape
+from mfpipe.io.gaps import Gaps, find_gaps, never_written, require_entries
+from mfpipe.io.reorder import PIECE_VALUES, check_offsets, corrupt, csc_entries, csr_rows, dense_bands, sparse_bands
+from mfpipe.io.table import Batch, Stream, Table, flat_shape
+from mfpipe.io.trees import Field, dtype_of, find, is_array, matrices, names_in, only_array, shape_of, sparse_format
+from mfpipe.io.views import refuse_too_wide
 from mfpipe.settings import Reading
 
 # If one row of chunks holds more values than this, each block would unpack the same chunks again.
@@ -24,33 +29,27 @@ def open_group(file: File, kind: str, reading: Reading) -> Table | Stream:
     return table if table.order == "rows" else _Reordered(table)
 
 
-def only_array(name: str, shapes: dict[str, tuple[int, ...]], key: str | None) -> str:
-    """The key of the one array that can be embedded, if the user named none."""
-    if key is None and len(shapes) == 1:
-        return next(iter(shapes))
-    if not shapes:
-        raise InputError(f"{name} holds no numeric array of rows by columns. Check that it is the right file.")
-    listed = ", ".join(f"{each} {shapes[each]}" for each in sorted(shapes)[:30]) + ", ..." * (len(shapes) > 30)
-    problem = "several arrays" if key is None else f'no array "{key}"'
-    raise InputError(f"{name} holds {problem}. Pass --key with one of: {listed}.")
-
-
 class GroupTable(Table):
     """A dense or sparse array in a tree. In AnnData, rows are named by `obs`, and the columns of X by `var`."""
 
     def __init__(self, file: File, kind: str, reading: Reading) -> None:
         self._file, self._kind = file, kind
+        self.gaps: Gaps | None = None
         with self.open() as root:
-            annotated = not _is_array(root) and "obs" in root and "var" in root
+            annotated = annotations.is_annotated(root)
             self.key = _find_key(file.name, root, reading.key, annotated)
             self.name = f"{file.name}[{self.key}]" if self.key else file.name
             self._measure(self.node(root))
-            annotated = annotated and self.key.startswith(("X", "raw/X", "layers/", "obsm/", "obsp/"))
+            refuse_too_wide(self)
+            self._inspect(self.node(root))
+            annotated = annotated and annotations.has_obs_rows(self.key)
             self.id_column, self._id_key = self._find_ids(root, reading.id_column, annotated)
-            if annotated and not self.key.startswith("obs"):
-                var = "raw/var" if self.key == "raw/X" else "var"
-                if index := _index_of(root[var]):
-                    self.columns = distinct_names(_read_column(root[f"{var}/{index}"], slice(None)).tolist())
+            ids = find(root, self._id_key) if self._id_key else None
+            if is_array(ids) and dtype_of(ids).name == "uint64":
+                self.id_type = "uint64"
+            var = annotations.var_of(self.key) if annotated else None
+            if index := var and self._index(root, var, self.n_columns):
+                self.columns = distinct_names(annotations.read_column(root, index, slice(None)).tolist())
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Any]:
@@ -61,46 +60,89 @@ class GroupTable(Table):
 
                 yield zarr.open(path or self._file.url, mode="r")
             else:
-                import h5py
+                from mfpipe.io.hdf5 import open_hdf5, refuse_loom
 
-                yield stack.enter_context(h5py.File(path or stack.enter_context(self._file.open()), "r"))
+                root = stack.enter_context(open_hdf5(self._file.name, path or stack.enter_context(self._file.open())))
+                refuse_loom(self._file.name, root)
+                yield root
 
     def node(self, root: Any) -> Any:
-        return root[self.key] if self.key else root
+        return find(root, self.key)
 
     def read(self, start: int, stop: int) -> Rows:
         with self.open() as root:
             node = self.node(root)
             if self.values_per_row is None:
-                return node[start:stop].reshape(stop - start, self.n_columns)
+                rows = node[start:stop].reshape(stop - start, self.n_columns)
+                return self.gaps.blank(start, rows) if self.gaps else rows
             return csr_rows(node["data"], node["indices"], node["indptr"][start : stop + 1], self.n_columns)
 
     def ids(self, start: int, stop: int) -> Array | None:
         if self._id_key is None:
             return None
         with self.open() as root:
-            return _read_column(root[self._id_key], slice(start, stop))
+            return annotations.read_column(root, self._id_key, slice(start, stop))
+
+    def fault(self, row: int) -> tuple[int | None, str] | None:
+        if self.gaps is None:
+            return None
+        with self.open() as root:
+            return self.gaps.cause(row, self.node(root)[row : row + 1].ravel())
 
     def _measure(self, node: Any) -> None:
-        if _is_array(node):
-            self.n_rows, self.n_columns = flat_shape(self.name, node.shape, np.dtype(node.dtype))
+        shape = shape_of(node) or ()
+        if is_array(node):
+            self.n_rows, self.n_columns = flat_shape(self.name, shape, dtype_of(node))
             tall = node.chunks and min(node.chunks[0], self.n_rows) * self.n_columns > TALL_VALUES
             self.order = "chunks" if tall else "rows"
         else:
-            self.n_rows, self.n_columns = flat_shape(self.name, _shape(node) or (), node["data"].dtype)
+            self.n_rows, self.n_columns = flat_shape(self.name, shape, dtype_of(node["data"]))
             self.values_per_row = node["data"].shape[0] / max(self.n_rows, 1)
-            self.order = "rows" if _sparse_format(node) == "csr" else "columns"
+            self.order = "rows" if sparse_format(node) == "csr" else "columns"
+
+    def _inspect(self, node: Any) -> None:
+        """Refuse what cannot be read in full, and find the cells that hold no data."""
+        if self._kind == "hdf5":
+            from mfpipe.io.hdf5 import require_readable
+
+            for array in [node] if is_array(node) else [node["data"], node["indices"], node["indptr"]]:
+                require_readable(self.name, array.records if isinstance(array, Field) else array)
+        if isinstance(node, Field):
+            if not stored_chunks(self._file, node.records).all():
+                raise never_written(f"Part of {self.name}")
+        elif is_array(node):
+            self.gaps = find_gaps(self._file, node)
+        else:
+            n_lines = self.n_rows if self.order == "rows" else self.n_columns
+            sizes = {part: node[part].shape[0] for part in ("data", "indices")}
+            check_offsets(self.name, node["indptr"], n_lines, **sizes)
+            require_entries(self.name, self._file, node)
+
+    def _index(self, root: Any, frame: str, length: int) -> str | None:
+        """The key of the names in `obs` or `var`, of which there must be `length`."""
+        if (key := annotations.index_of(root, frame)) is None:
+            return None
+        column = find(root, key)
+        if annotations.length_of(column) != (length,):
+            raise corrupt(self.name, f"{frame} does not have the {length:,} names that its shape needs")
+        names = column if is_array(column) else find(column, "values")
+        is_text = is_array(names) and not isinstance(names, Field) and dtype_of(names).kind in "OSTU"
+        if is_text and not stored_chunks(self._file, names).all():
+            raise never_written(f"{self._file.name}: part of {key}")
+        return key
 
     def _find_ids(self, root: Any, wanted: str | None, annotated: bool) -> tuple[str | None, str | None]:
-        index = _index_of(root["obs"]) if annotated else None
+        index = self._index(root, "obs", self.n_rows) if annotated else None
         if index and wanted in (None, "obs_names"):
-            return "obs_names", f"obs/{index}"
+            return "obs_names", index
         if wanted is None:
             return None, None
-        for key in [] if _is_array(root) else [f"obs/{wanted}"] * annotated + [wanted]:
-            if key in root and _length(root[key]) == (self.n_rows,):
+        for key in [f"obs/{wanted}", wanted.strip("/")] if annotated else [wanted.strip("/")]:
+            if annotations.length_of(find(root, key)) == (self.n_rows,):
                 return wanted, key
-        others = f" Its obs has {quoted(sorted(root['obs'].keys()))}." if index else " Check the name."
+        others = " Check the name."
+        if index:
+            others = f" Its obs has {quoted(sorted(set(names_in(root['obs'])) - {'__categories'}))}."
         raise InputError(f'{self._file.name} has no column "{wanted}" of {self.n_rows:,} values.{others}')
 
 
@@ -120,8 +162,17 @@ class _Reordered(Stream):
             else:
                 bands = self._dense(node)
             for rows in bands:
-                yield Batch(rows, self.table.ids(start, start + rows.shape[0]))
+                yield self._batch(start, rows)
                 start += rows.shape[0]
+
+    def _batch(self, start: int, rows: Any) -> Batch:
+        ids, gaps = self.table.ids(start, start + rows.shape[0]), self.table.gaps
+        if gaps is None:
+            return Batch(rows, ids)
+        blanked = gaps.blank(start, rows)
+        first = int(np.isnan(blanked).any(axis=1).argmax())
+        cause = gaps.cause(start + first, rows[first])
+        return Batch(blanked, ids, fault=(first, *cause) if cause else None)
 
     def _dense(self, array: Any) -> Iterator[Array]:
         height, width = array.chunks[:2]
@@ -135,65 +186,19 @@ class _Reordered(Stream):
                 yield from (rows[part].copy() for rows in strips for part in tiles(n, self.batch_rows))
 
 
-def _is_array(node: Any) -> bool:
-    return hasattr(node, "dtype")
-
-
-def _sparse_format(node: Any) -> str | None:
-    named = node.attrs.get("encoding-type", node.attrs.get("h5sparse_format", ""))
-    named = named.decode() if isinstance(named, bytes) else str(named)
-    return named[:3] if named.startswith(("csr", "csc")) else None
-
-
-def _shape(node: Any) -> tuple[int, ...] | None:
-    """That of a dense or sparse array, or None for any other group."""
-    if _is_array(node):
-        return tuple(getattr(node, "shape", None) or ())
-    if _sparse_format(node):
-        return tuple(int(size) for size in node.attrs.get("shape", node.attrs.get("h5sparse_shape")))
-    return None
-
-
 def _find_key(name: str, root: Any, key: str | None, annotated: bool) -> str:
-    if _shape(root) is not None:
+    if shape_of(root) is not None:
         if key is not None:
             raise InputError(f"{name} is a single array, so --key has no effect. Leave it out.")
         return ""
     wanted = key.strip("/") if key else "X" if annotated else None
-    for each in [wanted, *[f"obsm/{wanted}", f"layers/{wanted}"] * annotated] if wanted else []:
-        if each in root and _shape(root[each]) is not None:
-            return each
-    return only_array(name, dict(_arrays(root, "")), key)
+    if wanted:
+        for each in annotations.places_of(wanted) if annotated else [wanted]:
+            if shape_of(find(root, each)) is not None:
+                return each
+    shapes = matrices(root)
+    if hasattr(root, "id") and (wanted or not shapes):
+        from mfpipe.io.hdf5 import refuse_missing_array
 
-
-def _arrays(group: Any, prefix: str) -> Iterator[tuple[str, tuple[int, ...]]]:
-    for name in group:
-        node = group.get(name)
-        if node is None or prefix.count("/") > 16:  # HDF5 links may dangle, or lead in a circle.
-            continue
-        if (shape := _shape(node)) is None:
-            yield from _arrays(node, f"{prefix}{name}/")
-        elif len(shape) > 1 and (not _is_array(node) or node.dtype.kind in "biuf"):
-            yield prefix + name, shape
-
-
-def _index_of(frame: Any) -> str | None:
-    index = frame.attrs.get("_index")
-    return index.decode() if isinstance(index, bytes) else index
-
-
-def _length(column: Any) -> tuple[int, ...] | None:
-    part = column if _is_array(column) else column.get("codes", column.get("values"))
-    return None if part is None else tuple(part.shape)
-
-
-def _read_column(column: Any, span: slice) -> Array:
-    """Part of a plain, categorical or nullable column, as int64 or text. A missing value is ""."""
-    if _is_array(column):
-        return as_ids((column.astype("T") if hasattr(column, "asstr") and column.dtype == "O" else column)[span])
-    if "codes" in column:
-        names = _read_column(column["categories"], slice(None)).astype("T")
-        return np.concatenate([names, np.array([""], "T")])[column["codes"][span]]
-    values = _read_column(column["values"], span).astype("T")
-    values[column["mask"][span].astype(bool)] = ""
-    return values
+        refuse_missing_array(name, root, wanted)
+    return only_array(name, shapes, key)

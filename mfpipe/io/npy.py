@@ -34,6 +34,11 @@ class NpyTable(Table):
                 f"{self.name} is truncated: shape {self._shape} needs {whole:,} bytes, but it has {size:,}. "
                 "Copy or save it again."
             )
+        if size - whole >= min(self.n_columns * self._dtype.itemsize, self._offset):
+            raise InputError(
+                f"{self.name} has {size - whole:,} bytes beyond its shape {self._shape}, as when rows or arrays are "
+                "appended to a .npy file. Save all the rows as one array, or each array as a file in one folder."
+            )
 
     def read(self, start: int, stop: int) -> Rows:
         n = stop - start

@@ -10,10 +10,10 @@ import numpy as np
 from mfpipe.arrays import Array, Rows, tiles
 from mfpipe.errors import InputError
 from mfpipe.io.files import File
-from mfpipe.io.groups import only_array
 from mfpipe.io.npy import read_header
-from mfpipe.io.reorder import PIECE_VALUES, csc_entries, csr_rows, dense_bands, sparse_bands
+from mfpipe.io.reorder import PIECE_VALUES, check_offsets, corrupt, csc_entries, csr_rows, dense_bands, sparse_bands
 from mfpipe.io.table import Batch, Stream, flat_shape
+from mfpipe.io.trees import only_array
 
 
 class _Member:
@@ -23,6 +23,9 @@ class _Member:
         self._file = archive.open(f"{name}.npy")
         self.shape, self.fortran, self.dtype = read_header(name, self._file)
         self.size, self._offset = math.prod(self.shape), self._file.tell()
+        size = archive.getinfo(f"{name}.npy").file_size
+        if not self.dtype.hasobject and size != self._offset + self.size * self.dtype.itemsize:
+            raise ValueError(f"the size of {name}.npy in it does not fit its shape")
 
     def __getitem__(self, span: slice) -> Array:
         start, stop, _ = span.indices(self.size)
@@ -42,6 +45,7 @@ class NpzStream(Stream):
                 shape, data = tuple(members["shape"][:].tolist()), members["data"]
                 self.n_rows, self.n_columns = flat_shape(self.name, shape, data.dtype)
                 self.values_per_row = data.size / max(self.n_rows, 1)
+                self._check_sparse(members)
                 return
             fit = {name: each.shape for name, each in members.items() if each.dtype.kind in "biuf" and each.shape[1:]}
             self._format, self._key = "dense", key if key in members else only_array(self.name, fit, key)
@@ -56,6 +60,14 @@ class NpzStream(Stream):
     def _open(self) -> Iterator[dict[str, _Member]]:
         with self._file.open() as file, zipfile.ZipFile(file) as archive:
             yield {name[:-4]: _Member(archive, name[:-4]) for name in archive.namelist() if name.endswith(".npy")}
+
+    def _check_sparse(self, members: dict[str, _Member]) -> None:
+        n_values = members["data"].size
+        if self._format != "coo":
+            n_lines = self.n_rows if self._format == "csr" else self.n_columns
+            check_offsets(self.name, members["indptr"], n_lines, data=n_values, indices=members["indices"].size)
+        elif not n_values == members["row"].size == members["col"].size:
+            raise corrupt(self.name, "its data, row and col differ in length")
 
     def _sparse(self, members: dict[str, _Member]) -> Iterator[Rows]:
         data, shape = members["data"], (self.n_rows, self.n_columns)

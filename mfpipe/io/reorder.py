@@ -9,10 +9,25 @@ import numpy as np
 import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Sparse, from_counts, tiles
+from mfpipe.errors import InputError
 
 PIECE_VALUES = 2**21
 
 type Entries = tuple[Array, Array, Array]  # Values, rows, columns.
+
+
+def check_offsets(name: str, indptr: Any, n_lines: int, **sizes: int) -> None:
+    """The indptr of a sparse matrix of `n_lines` rows (columns, for CSC) must span all its values and indices."""
+    if (count := indptr.shape[0]) != n_lines + 1:
+        raise corrupt(name, f"its indptr has {count:,} offsets, where its shape needs {n_lines + 1:,}")
+    first, last = int(indptr[:1][0]), int(indptr[n_lines:][0])
+    for part, size in sizes.items():
+        if (first, last) != (0, size):
+            raise corrupt(name, f"its indptr spans entries {first:,} to {last:,}, but its {part} has {size:,}")
+
+
+def corrupt(name: str, cause: str) -> InputError:
+    return InputError(f"{name} is corrupt or truncated: {cause}. Copy or save it again.")
 
 
 def csr_rows(data: Any, indices: Any, ends: Array, width: int) -> Sparse:
@@ -28,6 +43,8 @@ def csr_rows(data: Any, indices: Any, ends: Array, width: int) -> Sparse:
 
 def csc_entries(data: Any, indices: Any, indptr: Array) -> Iterator[Entries]:
     indptr = indptr.astype(np.int64)
+    if (np.diff(indptr) < 0).any():
+        raise ValueError("its indptr does not match its values")
     for span in tiles(int(indptr[-1]), PIECE_VALUES):
         counts = np.diff(indptr.clip(span.start, span.stop))
         yield data[span], indices[span], np.repeat(np.arange(len(counts), dtype=np.int32), counts)

@@ -1,91 +1,194 @@
 """From a path, folder, glob or URL to the files that it stands for."""
 
+import contextlib
 import glob
+import itertools
+import json
+import os
+import posixpath
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from mfpipe.errors import InputError
+from mfpipe.io.columns import quoted
 from mfpipe.io.files import File
+from mfpipe.io.formats import by_suffix, head_of, refuse_by_suffix, unsupported
 
-FORMATS = {
-    "npy": ("npy",),
-    "npz": ("npz",),
-    "zarr": ("zarr",),
-    "hdf5": ("h5", "hdf5", "hdf", "h5ad"),
-    "parquet": ("parquet", "pq", "parq"),
-    "text": ("csv", "tsv", "tab", "txt", "dat", "data", "xyz"),
-}
-_MAGIC = {b"\x93NUMPY": "npy", b"\x89HDF": "hdf5", b"PAR1": "parquet"}
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
-_ASIDE = re.compile(r"[._]|~\$|(readme|license|manifest|success)(\.|$)|.*(\.(crc|tmp|partial|bak)|~)$", re.IGNORECASE)
+_CHECKPOINT = re.compile(r"[\w-]+-[0-9a-f]{24}")
+# Such a table keeps the files of its deleted and replaced rows, and only its log tells them from the rest.
+_TABLE_LOGS = {"_delta_log": "a Delta table", ".hoodie": "a Hudi table"}
+_NEVER_DATA = re.compile(r"\._|~\$|\.(DS_Store|git\w*|keep)$|_(SUCCESS|(common_)?metadata)$|.*(\.crc|_\$folder\$)$")
+_SET_ASIDE = re.compile(r"[._]|.*(\.(tmp|partial|bak)|~)$", re.IGNORECASE)
+_PAPERWORK = re.compile(r"(readme|license|manifest)(\.|$)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Listing:
+    shards: list[File]  # In natural order, so that part-2 comes before part-10.
+    passed_over: list[File] = field(default_factory=list)  # What is no shard, but might hold data.
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.passed_over:
+            return []
+        names = quoted(file.name for file in self.passed_over)
+        return [f"Not taken for shards: {names}. Rename any that should be."]
 
 
 def find_shards(address: str) -> list[File]:
-    """In natural order, so that part-2 comes before part-10, and without markers such as _SUCCESS."""
+    return list_shards(address).shards
+
+
+def list_shards(address: str) -> Listing:
     root = File(address)
     with root.reading():
         fs, path = root.locate()
+        search = _Search(root, fs)
         if glob.has_magic(root.name) and not address.startswith("http") and not fs.exists(path):
-            matches = [found for found in fs.glob(path) if not _ASIDE.match(_base(found))]
-            folders = {found for found in matches if fs.isdir(found)}
-            # A ** matches a folder and also what it holds.
-            inside = (_walk(fs, found) if found in folders else [found] for found in matches)
-            paths = list({each.rstrip("/") for found in inside for each in found})
-        elif root.info()["type"] != "directory" or _is_zarr(fs, path):
-            return [root]
+            search.match(path)
+        elif not _is_folder(fs, path, root.info()) or _is_zarr(fs, path):
+            return Listing([root])
         else:
-            paths = _walk(fs, path)
-        files = [root.beside(found) for found in sorted(paths, key=_natural)]
-    known = [file for file in files if _by_suffix(file)]
-    kinds = {_by_suffix(file): file.name for file in reversed(known)}
-    if len(kinds) > 1:
-        raise InputError(
-            f"{root.name} holds files of several formats ({', '.join(sorted(kinds.values()))}). "
-            "Choose the shards with a quoted glob, such as 'data/*.parquet'."
+            search.walk(path.rstrip("/"))
+        search.refuse_tables()
+        return search.listing()
+
+
+class _Search:
+    """The files and Zarr arrays under a folder or glob, sorted into those that may be shards and those set aside."""
+
+    def __init__(self, root: File, fs: Any) -> None:
+        self._root, self._fs = root, fs
+        self._found: set[str] = set()
+        self._zarrs: set[str] = set()
+        self._aside: set[str] = set()
+        self._folders: set[str] = set()
+        self._walked: set[str] = set()
+
+    def walk(self, folder: str) -> None:
+        real = os.path.realpath(folder) if self._root.local_path else folder
+        if real in self._walked:  # A link, such as latest -> run-3, would bring its rows in twice.
+            self._aside.add(folder)
+            return
+        self._walked.add(real)
+        self._folders.add(folder)
+        for entry in sorted(self._fs.ls(folder, detail=True), key=_links_last):
+            if entry["name"].rstrip("/") != folder:  # S3 lists a folder's own marker as one of its files.
+                self._visit(entry["name"], entry)
+
+    def match(self, pattern: str) -> None:
+        top = "/".join(itertools.takewhile(lambda part: not glob.has_magic(part), pattern.split("/")))
+        matches = {path.rstrip("/"): entry for path, entry in self._fs.glob(pattern, detail=True).items()}
+        matches.pop(top, None)
+        between = {path: list(_parents(path, top)) for path in matches}
+        stores = {folder for folder in set().union(*between.values()) if _is_store(self._fs, folder)}
+        for path, entry in sorted(matches.items(), key=lambda match: _links_last(match[1])):
+            # A ** matches a folder and also what it holds.
+            if not any(folder in matches or folder in stores for folder in between[path]):
+                self._folders |= {top, *between[path]}
+                self._visit(path, entry)
+
+    def refuse_tables(self) -> None:
+        for folder in sorted({_above_partitions(folder) for folder in self._folders}):
+            for log, what in _TABLE_LOGS.items():
+                if self._fs.exists(f"{folder}/{log}"):
+                    raise unsupported(self._name(folder), what)
+        for path in sorted(self._found):
+            folder, name = posixpath.split(path)
+            if name.endswith(".metadata.json") and posixpath.basename(folder) == "metadata":
+                raise unsupported(self._name(posixpath.dirname(folder)), "an Iceberg table")
+            if re.search(r"matrix\.mtx(\.gz)?$", name) and any("barcodes.tsv" in each for each in self._found):
+                raise unsupported(self._name(folder), "a 10x Genomics folder, in Matrix Market format")
+
+    def listing(self) -> Listing:
+        files = {path: self._root.beside(path) for path in sorted(self._found | self._aside, key=_natural)}
+        kinds = {path: "zarr" if path in self._zarrs else by_suffix(files[path]) for path in self._found}
+        papers = {path for path, kind in kinds.items() if kind in ("text", None) and _PAPERWORK.match(_base(path))}
+        others = [path for path in files if path in kinds and path not in papers]
+        shards = [path for path in others if kinds[path]] or others
+        if not shards or kinds[shards[0]] in ("text", None):
+            for path in others:  # The text beside these files only describes them.
+                refuse_by_suffix(files[path])
+        if not shards:
+            hint = f" It has only {quoted(file.name for file in files.values())}." if files else ""
+            raise InputError(f"{self._root.name} holds or matches no data file.{hint} Check the path.")
+        examples = {kinds[path]: files[path].name for path in reversed(shards)}
+        if len(examples) > 1:
+            raise InputError(
+                f"{self._root.name} holds files of several formats ({', '.join(sorted(examples.values()))}). "
+                "Choose the shards with a quoted glob, such as 'data/*.parquet'."
+            )
+        taken = {*shards, *(path for path in papers if _begin_alike(files[path], files[shards[0]]))}
+        return Listing(
+            [file for path, file in files.items() if path in taken],
+            [file for path, file in files.items() if path not in taken],
         )
-    if not files:
-        raise InputError(f"{root.name} holds or matches no data file. Check the path.")
-    return known or files
+
+    def _visit(self, name: str, entry: dict[str, Any]) -> None:
+        path, is_folder = name.rstrip("/"), _is_folder(self._fs, name, entry)
+        if _NEVER_DATA.match(_base(path)) or (is_folder and _is_store(self._fs, path)):
+            return
+        if not is_folder and entry.get("size") == 0 and not by_suffix(self._root.beside(path)):
+            return  # A marker, of success or of an empty folder.
+        if _SET_ASIDE.match(_base(path)):
+            self._aside.add(path)
+        elif not is_folder:
+            self._found.add(path)
+        elif _is_zarr(self._fs, path):
+            self._found.add(path)
+            self._zarrs.add(path)
+        else:
+            self.walk(path)
+
+    def _name(self, path: str) -> str:
+        return self._root.beside(path).name
 
 
-def format_of(file: File) -> str:
-    """By the suffix, or failing that by the first bytes."""
-    with file.reading():
-        if file.info()["type"] == "directory":
-            return "zarr"
-    if found := _by_suffix(file):
-        return found
-    with file.open() as opened:
-        head = opened.read(8)
-    if head.startswith(b"PK\x03\x04"):
-        raise InputError(f"{file.name} is a spreadsheet or another zip archive. Save it as CSV, or unpack it.")
-    return next((kind for magic, kind in _MAGIC.items() if head.startswith(magic)), "text")
+def _is_folder(fs: Any, path: str, entry: dict[str, Any]) -> bool:
+    """An object store may show a folder as the empty object that marks it."""
+    if entry["type"] == "directory" or (entry.get("size") == 0 and entry["name"].endswith("/")):
+        return True
+    return bool(entry.get("islink") and fs.isdir(path))
 
 
-def _by_suffix(file: File) -> str | None:
-    *_, before, last = ["", "", *file.suffixes]
-    if last == "gz":
-        return "text" if before in FORMATS["text"] else None
-    return next((kind for kind, suffixes in FORMATS.items() if last in suffixes), None)
-
-
-def _walk(fs: Any, folder: str) -> list[str]:
-    if _is_zarr(fs, folder):
-        return [folder]
-    found = []
-    for entry in fs.ls(folder, detail=True):
-        path = entry["name"].rstrip("/")
-        if path != folder.rstrip("/") and not _ASIDE.match(_base(path)):
-            is_folder = entry["type"] == "directory" or (entry.get("islink") and fs.isdir(path))
-            if not is_folder:
-                found.append(path)
-            elif not fs.exists(f"{path}/checkpoints"):  # A store may well lie beside the shards.
-                found += _walk(fs, path)
-    return found
+def _links_last(entry: dict[str, Any]) -> tuple[bool, str]:
+    return bool(entry.get("islink")), entry["name"]
 
 
 def _is_zarr(fs: Any, folder: str) -> bool:
     return any(fs.exists(f"{folder.rstrip('/')}/{mark}") for mark in _ZARR_MARKS)
+
+
+def _is_store(fs: Any, folder: str) -> bool:
+    """By the marker in its zarr.json, or, should that be damaged, by the keys that name its checkpoints."""
+    with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        return "format" in json.loads(fs.cat_file(f"{folder}/zarr.json"))["attributes"]["mfpipe"]
+    checkpoints = f"{folder}/checkpoints"
+    names = fs.ls(checkpoints, detail=False) if fs.isdir(checkpoints) else []
+    return any(_CHECKPOINT.fullmatch(_base(name)) for name in names)
+
+
+def _begin_alike(one: File, other: File) -> bool:
+    """Whether two text files have the same header, or first lines that differ only in their numbers."""
+    if by_suffix(one) != by_suffix(other):
+        return False
+    lines = (head_of(file)[0].partition(b"\n")[0] for file in (one, other))
+    ours, theirs = (re.sub(rb"[-+]?[0-9.]+([eE][-+]?[0-9]+)?", b"0", line).split() for line in lines)
+    return ours == theirs
+
+
+def _parents(path: str, top: str) -> Iterator[str]:
+    """The folders that hold `path` and lie under `top`."""
+    while len(path := path.rpartition("/")[0]) > len(top):
+        yield path
+
+
+def _above_partitions(folder: str) -> str:
+    """The table that a folder such as table/year=2020 is part of."""
+    return re.sub(r"(/[^/=]+=[^/]*)+$", "", folder)
 
 
 def _base(path: str) -> str:

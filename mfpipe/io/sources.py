@@ -13,16 +13,18 @@ import scipy.sparse as sp
 from mfpipe.errors import InputError
 from mfpipe.io.columns import distinct_names, quoted
 from mfpipe.io.files import File, public
+from mfpipe.io.formats import format_of
 from mfpipe.io.groups import open_group
 from mfpipe.io.npy import NpyTable
 from mfpipe.io.npz import NpzStream
-from mfpipe.io.shards import find_shards, format_of
+from mfpipe.io.shards import Listing, find_shards, list_shards
 from mfpipe.io.table import ArrayTable, Layout, Stream, Table
 from mfpipe.io.views import narrowed
 from mfpipe.settings import Reading, flag
 
 ESTIMATE_SHARDS = 16
 IN_MEMORY = "the input"
+TEXT_OPTIONS = ["delimiter", "header"]
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,12 @@ class Source:
         if address_of(source) is None:
             self.name, self.files, self.first = IN_MEMORY, [], _open_object(source, reading)
             return
-        self.name, self.files = public(os.fspath(source)), files or find_shards(os.fspath(source))
+        listing = Listing(files) if files else list_shards(os.fspath(source))
+        self.name, self.files = public(os.fspath(source)), listing.shards
         # Spark and Dask write shards with no rows, which say nothing of the columns.
         while not (first := _open_file(self.files[0], reading)).n_rows and len(self.files) > 1:
             del self.files[0]
+        first.notes = [*first.notes, *listing.notes]
         self.first = first
 
     @property
@@ -112,19 +116,16 @@ def open_source(source: Any, reading: Reading) -> Source:
 
 
 def open_like(source: Any, reading: Reading, like: dict[str, Any], strict: bool = True) -> Source:
-    """Open an input with the `key`, `columns` and `id_column` that another had, where its format has such things and
-    the options do not say otherwise. With `strict`, an input with column names must have those columns."""
+    """Open an input with the `key`, `columns`, `id_column`, `delimiter` and `header` that another had, where its format
+    has such things and the options do not say otherwise. With `strict`, an input with column names must have those
+    columns."""
 
     def inheriting(*names: str) -> Source:
-        inherited = {name: like.get(name) for name in names if getattr(reading, name) is None}
+        inherited = {name: like[name] for name in names if like.get(name) is not None and not _is_given(reading, name)}
         return Source(source, reading.model_copy(update=inherited))
 
-    has_keys = address_of(source) is not None and format_of(find_shards(os.fspath(source))[0]) in (
-        "hdf5",
-        "zarr",
-        "npz",
-    )
-    optional = ["key"] * bool(has_keys and like.get("key"))
+    kind = None if address_of(source) is None else format_of(find_shards(os.fspath(source))[0])
+    optional = ["key"] if kind in ("hdf5", "zarr", "npz") else TEXT_OPTIONS if kind == "text" else []
     # The fullest inheritance that the input allows: an array has no key, and no names to choose columns or ids by.
     for names in ([*optional, "columns", "id_column"], [*optional, "columns"]):
         with contextlib.suppress(InputError):
@@ -134,7 +135,9 @@ def open_like(source: Any, reading: Reading, like: dict[str, Any], strict: bool 
 
 
 def _open_file(file: File, reading: Reading) -> Table | Stream:
-    match kind := format_of(file):
+    if (kind := format_of(file)) != "text":
+        _refuse(file.name, reading, *TEXT_OPTIONS)
+    match kind:
         case "text":
             from mfpipe.io.text import TextStream
 
@@ -155,7 +158,7 @@ def _open_file(file: File, reading: Reading) -> Table | Stream:
 
 
 def _open_object(source: Any, reading: Reading) -> Table | Stream:
-    _refuse(IN_MEMORY, reading, "key")
+    _refuse(IN_MEMORY, reading, "key", *TEXT_OPTIONS)
     if hasattr(source, "obsm"):
         raise InputError("Pass an AnnData's array, such as adata.X or adata.obsm['X_pca'], or its file's path.")
     if hasattr(source, "dask") and (not hasattr(source, "chunks") or np.isnan(source.shape).any()):
@@ -193,9 +196,13 @@ def _sliceable(source: Any) -> Any:
         ) from None
 
 
+def _is_given(reading: Reading, option: str) -> bool:
+    return bool(getattr(reading, option) != Reading.model_fields[option].default)
+
+
 def _refuse(name: str, reading: Reading, *options: str) -> None:
     for option in options:
-        if getattr(reading, option) is not None:
+        if _is_given(reading, option):
             raise InputError(f"{flag(option)} has no effect on {name}, whose format has no such thing. Leave it out.")
 
 

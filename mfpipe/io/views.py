@@ -7,8 +7,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Rows, offsets, stack, tiles
+from mfpipe.errors import InputError
 from mfpipe.io.columns import find_columns
 from mfpipe.io.table import Batch, Layout, Stream, Table
+
+# Even for sparse rows, each thread keeps a few dense vectors, of 8 bytes a column.
+MOST_COLUMNS = 2**26
+MOST_NOTES = 10  # Thousands of shards may each have the same thing to say.
 
 
 def spans(starts: Array, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
@@ -19,8 +24,18 @@ def spans(starts: Array, start: int, stop: int) -> Iterator[tuple[int, int, int]
             yield part, max(start, first) - first, min(stop, last) - first
 
 
+def refuse_too_wide(layout: Layout) -> None:
+    """A square matrix may hold distances, and then its columns cost no more than its rows."""
+    if layout.n_columns > (2**31 - 1 if layout.n_rows == layout.n_columns else MOST_COLUMNS):
+        raise InputError(
+            f"{layout.name} has {layout.n_columns:,} columns, and the limit is {MOST_COLUMNS:,}. "
+            "Drop the empty ones, with x[:, np.unique(x.indices)] for a CSR matrix, or hash into fewer."
+        )
+
+
 def narrowed(whole: Table | Stream, wanted: list[str] | None) -> Table | Stream:
     """The wanted columns of an array, in that order."""
+    refuse_too_wide(whole)
     if wanted is None or wanted == whole.columns:
         return whole
     picks = find_columns(whole.name, whole.columns, whole.n_columns, wanted)
@@ -44,13 +59,20 @@ class _NarrowTable(Table):
     def ids(self, start: int, stop: int) -> Array | None:
         return self._whole.ids(start, stop)
 
+    def fault(self, row: int) -> tuple[int | None, str] | None:
+        column, cause = self._whole.fault(row) or (None, "")
+        return (self._picks.index(column), cause) if column in self._picks else None
+
 
 class _NarrowStream(Stream):
     def __init__(self, whole: Stream, picks: list[int]) -> None:
         self._whole, self._picks = whole, picks
 
     def batches(self) -> Iterator[Batch]:
-        return (replace(batch, rows=batch.rows[:, self._picks]) for batch in self._whole.batches())
+        for batch in self._whole.batches():
+            row, column, cause = batch.fault or (0, None, "")
+            fault = (row, self._picks.index(column), cause) if column in self._picks else None
+            yield replace(batch, rows=batch.rows[:, self._picks], fault=fault)
 
 
 class Copied(Stream):
@@ -74,6 +96,9 @@ class Concatenation(Table):
         self.adopt(first)
         self._starts = offsets([shard.n_rows for shard in self._shards])
         self.name, self.n_rows = name, int(self._starts[-1])
+        self.notes = list(dict.fromkeys(note for shard in shards for note in shard.notes))[:MOST_NOTES]
+        if self.id_type in (None, "int64") and any(shard.id_type == "uint64" for shard in shards):
+            self.id_type = "uint64"
         self.n_empty = sum(shard.n_empty for shard in shards)
         if any(shard.values_per_row is not None for shard in self._shards):
             widths = [self.n_columns if each.values_per_row is None else each.values_per_row for each in self._shards]
