@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 # fsspec chains URLs with "::", as in zip://rows.npy::s3://bucket/all.zip.
 _CHAIN = re.compile(r"::(?=(?:\w+::)*[\w+.-]+://)")
 _HOST = re.compile(r"(\[[\w:.%]+\]|[\w.-]+)(:\d{1,5})?(?=[/?#]|$)")
-_SURE_HOST = re.compile(r"(\[[\w:.%]+\]|localhost|[\w-]+(\.[\w-]+)+)(:\d{1,5})?(?=[/?#]|$)")
+_SURE_HOST = re.compile(r"(\[[\w:.%]+\]|localhost|\d+(\.\d+){3}|([\w-]+\.)+[A-Za-z][\w-]*)(:\d{1,5})?(?=[/?#]|$)")
 _AZURE_CONTAINER = re.compile(r"[a-z0-9$-]+@[\w.-]+\.(core\.windows\.net|fabric\.microsoft\.com)(?=[/?]|$)")
 _SCHEDULER_WITHOUT_SCHEME = re.compile(r"[^/:]+:.+@[\w.-]+:\d{1,5}|[^/]+@[\w.-]+:\d{1,5}|[\w.-]+:\d{1,5}/?\?.+")
 # Outside HTTP, a "?" may also be the wildcard of a glob.
@@ -128,5 +128,7 @@ def _start_of_host(scheme: str, rest: str) -> int:
         return 0
     starts = [found.end() for found in re.finditer("@", rest)]
     hosts = [start for start in starts if _HOST.match(rest, start)] or starts
+    if _HOST.match(rest) and not any(_SURE_HOST.match(rest, start) and "/" in rest[start:] for start in starts):
+        return 0  # As in http://server:8000/data@v2/rows.npy.
     outside_query = [start for start in hosts if not re.search(r"\?[^?]*=", rest[hosts[0] : start])]
     return next((start for start in outside_query if _SURE_HOST.match(rest, start)), outside_query[-1])

@@ -7,30 +7,30 @@ import os
 import re
 from collections.abc import Iterator
 from typing import IO, Any
-from urllib.parse import unquote
 
 import fsspec
 
+from mfpipe.addresses import Address
 from mfpipe.errors import InputError, MfpipeError
+from mfpipe.io.web import WebFile, is_web
 
-# In Azure's URLs, what stands before the @ is the container.
-_USERINFO = re.compile(r"(?<=://)(?![^/:@]*@[^/]*\.core\.windows\.net)([^/]*)@")
-_QUERY = re.compile(r"\?([^?\s]*?=.*?)(?=::|$|\s)|(?<=[^/])\?([^/.?\s]{8,})$")
 _NETWORK_LIBRARIES = ("aiohttp", "botocore", "requests", "urllib3")
 _OUR_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENOMEM)
 
 
 def public(address: str) -> str:
     """An address without the credentials that a URL may hold."""
-    return _QUERY.sub("", _USERINFO.sub("", address)) if "://" in address else address
+    return str(Address(address))
 
 
 class File:
     """A file or folder as it was when this was made. Only `name` may be shown or stored."""
 
     def __init__(self, address: str) -> None:
-        self.name = public(address)
-        self.url = address if "://" in address else os.path.abspath(os.path.expanduser(address))
+        self._address, is_url = Address(address), "://" in address
+        self.name = str(self._address) if is_url else address
+        self.url = self._address.escaped_url if is_url else os.path.abspath(os.path.expanduser(address))
+        self._web = WebFile(self.url) if is_web(self.url) else None
         self._stamp: Any = None
 
     def __repr__(self) -> str:
@@ -61,14 +61,20 @@ class File:
 
     def info(self) -> dict[str, Any]:
         """What the file system says now. From the first call on, `confirm` notices a change."""
-        fs, path = self.locate()
-        info = dict(fs.info(os.path.realpath(path) if self.local_path else path))
+        if self._web:
+            with self.reading(confirm=False):
+                info = self._web.info()
+        else:
+            fs, path = self.locate()
+            info = dict(fs.info(os.path.realpath(path) if self.local_path else path))
         self._stamp = self._stamp or _stamp(info)
         return info
 
     def stamp(self) -> str:
         """Differs once the file, or any file in the folder, has been written to. A change time cannot be set back."""
         with self.reading():
+            if self._web:
+                return self._web_stamp()
             fs, path = self.locate()
             found = fs.find(os.path.realpath(path) if self.local_path else path, detail=True)
             if self.local_path:
@@ -89,6 +95,10 @@ class File:
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with self.reading():
+            if self._web:
+                with self._web.open() as file:
+                    yield file
+                return
             fs, path = self.locate()
             if self.url.startswith("memory://"):
                 # The memory file system hands every reader the same object, and so the same position.
@@ -98,20 +108,22 @@ class File:
                 yield file
 
     @contextlib.contextmanager
-    def reading(self) -> Iterator[None]:
-        """Blame the input for whatever fails inside, unless trying again may help."""
+    def reading(self, confirm: bool = True) -> Iterator[None]:
+        """Blame the input for whatever fails inside, unless trying again may help. With `confirm`, a change to the
+        file is looked for first, as the likelier cause."""
         try:
             yield
         except MfpipeError, MemoryError:
             raise
         except Exception as error:  # Each library has its own errors for a corrupt file, down to KeyError.
-            detail = self._scrub(str(error)).strip().rstrip(".") or type(error).__name__
+            detail = self._address.scrub(str(error)).strip().rstrip(".") or type(error).__name__
             if isinstance(error, OSError) and error.errno in _OUR_SHORTAGES:
                 raise
-            if self.local_path is None and _is_transient(error):
-                raise ConnectionError(f"{self.name}: {detail}") from None
-            with contextlib.suppress(OSError):
-                self.confirm()
+            if self.local_path is None and is_transient(error):
+                raise ConnectionError(detail if detail.startswith(self.name) else f"{self.name}: {detail}") from None
+            if confirm:
+                with contextlib.suppress(OSError):
+                    self.confirm()
             raise InputError(_explain(self.name, error, detail)) from None
 
     def sha256(self, start: int, stop: int) -> str:
@@ -122,16 +134,12 @@ class File:
                 hasher.update(file.read(min(2**20, stop - at)))
         return hasher.hexdigest()
 
-    def _scrub(self, text: str) -> str:
-        text = text.replace(self.url, self.name)
-        if self.name == self.url or "://" not in self.url:
-            return text
-        queries = [match[0][1:] for match in _QUERY.finditer(self.url)]
-        secrets = [part for found in _USERINFO.findall(self.url) for part in found.split(":")]
-        secrets += [*queries, *(pair.partition("=")[2] for query in queries for pair in query.split("&"))]
-        for secret in sorted({*secrets, *map(unquote, secrets)}, key=len, reverse=True):
-            text = text.replace(secret, "...") if len(secret) > 2 else text
-        return public(text)
+    def _web_stamp(self) -> str:
+        """Without an ETag only the bytes tell, since Last-Modified counts whole seconds and may be missing."""
+        info = self.info()
+        if info["type"] == "file" and "ETag" not in info:
+            return self.sha256(0, info["size"])
+        return hashlib.sha256(repr(_stamp(info)).encode()).hexdigest()
 
 
 def _stamp(info: dict[str, Any]) -> list[Any]:
@@ -140,7 +148,8 @@ def _stamp(info: dict[str, Any]) -> list[Any]:
     return [info["size"], next((info[key] for key in ("ETag", "etag", "mtime", "created") if key in info), None)]
 
 
-def _is_transient(error: BaseException | None) -> bool:
+def is_transient(error: BaseException | None) -> bool:
+    """Whether a remote file system's error may pass by itself."""
     if error is None or isinstance(error, PermissionError | ImportError):
         return False
     if isinstance(error, ConnectionError | TimeoutError):
@@ -150,7 +159,7 @@ def _is_transient(error: BaseException | None) -> bool:
         refused = re.search(r"Credentials|Invalid|Validation|NoSuch|AccessDenied|\(40[0-4]\)", repr(error))
         return (status >= 500 or status in (408, 429)) and not refused
     lasting = (None, errno.ENOENT, errno.EINVAL, errno.EISDIR, errno.ENOTDIR)
-    return (isinstance(error, OSError) and error.errno not in lasting) or _is_transient(error.__cause__)
+    return (isinstance(error, OSError) and error.errno not in lasting) or is_transient(error.__cause__)
 
 
 def _explain(name: str, error: Exception, detail: str) -> str:
