@@ -1,5 +1,7 @@
 """One label for each row of an input."""
 
+import io
+import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from mfpipe.addresses import Address
 from mfpipe.arrays import Array, tiles
 from mfpipe.errors import InputError
 from mfpipe.io.columns import to_number
 from mfpipe.io.files import File
 from mfpipe.io.npy import read_header
 from mfpipe.io.sources import Source
-from mfpipe.io.table import Stream, as_ids
+from mfpipe.io.table import Stream
 from mfpipe.settings import Reading
 
 BATCH_ROWS = 2**16
@@ -34,16 +37,34 @@ class Labels:
 def load_labels(source: Any, spec: Any, reading: Reading, n_rows: int, files: list[File] | None = None) -> Labels:
     """`spec` is a column or key of the source, a file, or in Python the labels themselves."""
     if isinstance(spec, str | os.PathLike):
-        if source is None and not os.path.exists(spec):
+        if source is None and not labels_file(os.fspath(spec)):
             raise InputError(f"There is no file {spec}, and the input was not a file. Pass the labels themselves.")
-        batches = read_labels(source, os.fspath(spec), reading, files)
+        labels = _encoded(read_labels(source, os.fspath(spec), reading, files))
     else:
-        batches = iter([as_ids(np.asarray(spec).ravel())])
-    # Each batch keeps its own distinct labels, as numbers where they all are, so that measurements take no more room.
-    coded = [np.unique(batch, return_inverse=True) for batch in batches]
-    coded = [(_numbers_or_text(distinct), codes.astype(np.int32)) for distinct, codes in coded]
-    if (count := sum(len(codes) for _, codes in coded)) != n_rows:
+        labels = _encoded(iter([_from_memory(spec)]))
+    if (count := len(labels.values)) != n_rows:
         raise InputError(f"--labels gives {count:,} labels, but the input has {n_rows:,} rows. Give one for each row.")
+    return labels
+
+
+def labels_file(spec: str) -> File | None:
+    """The file that `spec` names, or None if it can only be a column or key."""
+    file = File(spec)
+    is_listed = file.suffixes[-1:] in (["npy"], ["csv"], ["tsv"], ["txt"])
+    return file if "://" in spec or (is_listed and os.path.exists(file.url)) else None
+
+
+def labels_in(file: File) -> Labels:
+    """All the labels of a one-column file, however many."""
+    return _encoded(_from_file(file))
+
+
+def _encoded(batches: Iterator[Array]) -> Labels:
+    # Each batch keeps its own distinct labels, as numbers where they all are, so that measurements take no more room.
+    coded = [np.unique(batch, return_inverse=True) for batch in batches if len(batch)]
+    coded = [(_numbers_or_text(distinct), codes.astype(np.int32)) for distinct, codes in coded]
+    if not coded:
+        return Labels(np.empty(0, np.int32), [])
     if all(distinct.dtype.kind == "f" for distinct, _ in coded):
         numbers = np.concatenate([distinct for distinct, _ in coded])
         if np.nanmax(numbers % 1, initial=0) > 0 or len(np.unique(numbers)) > MOST_NUMBERED_CLASSES:
@@ -82,21 +103,58 @@ def read_labels(source: Any, spec: str, reading: Reading, files: list[File] | No
 
     Numbers that are not stored as integers come as text, and a missing label as "". The caller checks the count.
     """
-    file = File(spec)
-    if file.suffixes[-1:] in (["npy"], ["csv"], ["tsv"], ["txt"]) and ("://" in spec or os.path.exists(file.url)):
-        yield from _from_npy(file) if file.suffixes[-1] == "npy" else _from_text(file)
+    if file := labels_file(spec):
+        yield from _from_file(file)
         return
     try:
         shards = Source(source, reading.model_copy(update={"id_column": spec}), files).shards
     except InputError as error:
         reason = str(error).replace("--id-column", "--labels")
-        raise InputError(f"--labels {spec!r} is no file, and cannot be read from the input. {reason}") from None
+        raise InputError(
+            f"--labels {str(Address(spec))!r} is no file, and cannot be read from the input. {reason}"
+        ) from None
     for shard in shards:
         table: Any = getattr(shard, "table", shard)
         if isinstance(table, Stream):
-            yield from (batch.ids for batch in table.batches() if batch.ids is not None)
+            yield from (_plain(batch.ids) for batch in table.batches() if batch.ids is not None)
         else:
-            yield from (table.ids(part.start, part.stop) for part in tiles(table.n_rows, BATCH_ROWS))
+            yield from (_plain(table.ids(part.start, part.stop)) for part in tiles(table.n_rows, BATCH_ROWS))
+
+
+def _plain(values: Array) -> Array:
+    """int64 if the dtype fits in it, and otherwise text."""
+    if values.dtype.kind in "iu" and np.can_cast(values.dtype, np.int64):
+        return values.astype(np.int64)
+    if values.dtype.kind in "OSV":
+        return np.array([_text_of(value) for value in values.tolist()], "T")
+    return (
+        np.where(np.isnat(values), "", values.astype(str)).astype("T")
+        if values.dtype.kind in "mM"
+        else values.astype("T")
+    )
+
+
+def _text_of(value: Any) -> str:
+    """None, NaN and pandas' NA and NaT stand for no label."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return "" if not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT") else str(value)
+
+
+def _from_memory(given: Any) -> Array:
+    if np.ma.isMaskedArray(given):
+        given = given.tolist()
+    # NumPy would turn the NaN in a list of strings into a class named "nan".
+    values = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
+    if sum(length != 1 for length in values.shape) > 1 or not values.ndim:
+        raise InputError(f"The labels have shape {values.shape}. Pass one number or string for each row.")
+    return _plain(values.ravel())
+
+
+def _from_file(file: File) -> Iterator[Array]:
+    with file.open() as opened:
+        is_npy = file.suffixes[-1:] == ["npy"] or opened.read(6) == b"\x93NUMPY"
+    return _from_npy(file) if is_npy else _from_text(file)
 
 
 def _from_npy(file: File) -> Iterator[Array]:
@@ -106,17 +164,16 @@ def _from_npy(file: File) -> Iterator[Array]:
             raise InputError(f"{file.name} holds {dtype} of shape {shape}. Save one number or string for each row.")
         for part in tiles(shape[0], BATCH_ROWS):
             count = part.stop - part.start
-            yield as_ids(np.frombuffer(opened.read(count * dtype.itemsize), dtype, count))
+            yield _plain(np.frombuffer(opened.read(count * dtype.itemsize), dtype, count))
 
 
 def _from_text(file: File) -> Iterator[Array]:
-    with file.open() as opened:
-        is_first = True
-        while lines := opened.readlines(2**22) if file.local_path else opened.readlines():
-            cells = [line.decode("utf-8-sig").strip().strip('"') for line in lines if line.strip()]
-            if is_first and _has_header(cells):
+    with file.open() as opened, io.TextIOWrapper(opened, encoding="utf-8-sig") as text:
+        lines = (line.strip().strip('"') for line in text if line.strip())
+        for number, batch in enumerate(itertools.batched(lines, BATCH_ROWS, strict=False)):
+            cells = list(batch)
+            if number == 0 and _has_header(cells):
                 del cells[0]
-            is_first = False
             yield np.array(cells, "T")
 
 

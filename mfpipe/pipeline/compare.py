@@ -36,8 +36,11 @@ FIGURES = (
 type Trial = tuple[str, int | None, int]  # A method, its k if it has a graph, and a seed.
 
 
-def compare(source: Any, store: Store, settings: Any, monitor: Monitor) -> dict[str, Any]:
-    """`settings` is a `Comparing`. The search is for the largest k, with the first seed. No result is named."""
+def compare(source: Any, store: Store, settings: Any, monitor: Monitor, labels: Any = None) -> dict[str, Any]:
+    """`settings` is a `Comparing`. The search is for the largest k, with the first seed. No result is named.
+
+    `labels`, such as an array with one for each row, take the place of `settings.labels`.
+    """
     if settings.radius or settings.metric == "precomputed":
         raise InputError(
             "compare varies --n-neighbors and ranks all rows, so it takes no --radius or precomputed graph."
@@ -47,20 +50,20 @@ def compare(source: Any, store: Store, settings: Any, monitor: Monitor) -> dict[
     refuse_unused(settings, [*search, *itertools.chain(*recipes.values())], "any of these methods")
     single = {"method": settings.method[0], "n_neighbors": max(settings.n_neighbors), "seed": settings.seed[0]}
     first = Settings.parse(settings.model_dump() | single)
-    opened = open_source(source, first)
+    opened, spec = open_source(source, first), (settings.labels or None) if labels is None else labels
 
     def work(runner: Runner) -> dict[str, Any]:
         take_in(runner, opened, first, search)
         runner.walk(search)
         summary, shared = runner.summary(), runner.context | {"search": runner.context["neighbors"]}
-        labels = load_labels(source, settings.labels, first, summary["n_rows"]) if settings.labels else None
+        given = None if spec is None else load_labels(source, spec, first, summary["n_rows"])
         rows = []
         scored: dict[Trial, Evaluation] = {}
         for method, seed in itertools.product(settings.method, settings.seed):
             for k in sorted(settings.n_neighbors) if find_method(method).searches else [None]:
                 runner.context = dict(shared)
                 runner.options |= {"method": method, "n_neighbors": k or first.n_neighbors, "seed": seed}
-                row, found = _try(runner, recipes[method], labels)
+                row, found = _try(runner, recipes[method], given)
                 rows.append({"method": method, "n_neighbors": k, "seed": seed} | row)
                 scored |= {(method, k, seed): found} if found else {}
         return summary | {"results": rows} | _conclusions(scored)

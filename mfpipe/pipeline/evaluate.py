@@ -8,18 +8,18 @@ import numpy as np
 
 from mfpipe.arrays import Array
 from mfpipe.execution import Monitor
-from mfpipe.io.labels import Labels, load_labels
+from mfpipe.io.labels import Labels
 from mfpipe.io.sources import open_source
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.intake import take_in
+from mfpipe.pipeline.labelling import labels_of as labels_of
 from mfpipe.pipeline.recipes import dimension_stages
 from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.report.findings import find_problems
-from mfpipe.settings import Reading, Scoring, Searching
+from mfpipe.settings import Scoring, Searching
 from mfpipe.stages.dimension import dimension
 from mfpipe.stages.geometry import geometry
 from mfpipe.stages.graph import undirected
-from mfpipe.stages.labels import stored_labels
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.scores import baseline, scores
 from mfpipe.store import Checkpoint, Store
@@ -42,14 +42,6 @@ def evaluate(fitted: Fitted, labels: Labels | None, scoring: Scoring, monitor: M
         return dataclasses.replace(found, figures=about | found.figures | {"stages": runner.summary()["stages"]})
 
     return run_job(fitted.store, scoring, monitor, work)
-
-
-def labels_of(fitted: Fitted, given: Any) -> Labels | None:
-    """Those given, or else those that the fit kept."""
-    if given is None:
-        return stored_labels(fitted.model["labels"]) if "labels" in fitted.model.checkpoints else None
-    reading = Reading.parse({name: fitted.pointer["settings"][name] for name in ("key", "columns")})
-    return load_labels(fitted.pointer["source"]["address"], given, reading, fitted.summary["n_rows"])
 
 
 def judge(runner: Runner, k: int, labels: Labels | None) -> Evaluation:

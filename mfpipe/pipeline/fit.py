@@ -1,5 +1,6 @@
 """From an input to a named result, or to its neighbour graph."""
 
+import os
 from typing import Any
 
 from mfpipe.errors import InputError
@@ -18,18 +19,26 @@ from mfpipe.settings import Searching, Settings
 from mfpipe.stages.align import extend_aligned
 from mfpipe.stages.extend import extend
 from mfpipe.stages.ingest import content_hash
-from mfpipe.stages.labels import hash_labels, labels
+from mfpipe.stages.labels import hash_labels
+from mfpipe.stages.labels import labels as keep_labels
 from mfpipe.store import DamageError, Store
 
 
-def fit(source: Any, store: Store, settings: Settings, monitor: Monitor, output: str | None = None) -> Fitted:
-    """Fit, resuming and reusing what the store holds, and publish the result under its name."""
+def fit(
+    source: Any, store: Store, settings: Settings, monitor: Monitor, output: str | None = None, labels: Any = None
+) -> Fitted:
+    """Fit, resuming and reusing what the store holds, and publish the result under its name.
+
+    `labels`, such as an array with one for each row, take the place of `settings.labels`.
+    """
+    if isinstance(labels, str | os.PathLike):
+        settings, labels = settings.model_copy(update={"labels": os.fspath(labels)}), None
     stages, opened = stages_of(settings), open_source(source, settings)
     if output:
         check_output(output, WRITERS, [address_of(source), store.url, settings.labels])
 
     def work(runner: Runner) -> Fitted:
-        fitted = fit_with(runner, stages, opened, source, settings)
+        fitted = fit_with(runner, stages, opened, source, settings, labels=labels)
         if output:
             write_result(runner, fitted, output)
         return fitted
@@ -38,7 +47,13 @@ def fit(source: Any, store: Store, settings: Settings, monitor: Monitor, output:
 
 
 def fit_with(
-    runner: Runner, stages: list[Stage], opened: Source, source: Any, settings: Settings, earlier: Fitted | None = None
+    runner: Runner,
+    stages: list[Stage],
+    opened: Source,
+    source: Any,
+    settings: Settings,
+    earlier: Fitted | None = None,
+    labels: Any = None,
 ) -> Fitted:
     """With an `earlier` result on the same columns, the new coordinates are turned onto that one's."""
     runner.require_method(settings.method)
@@ -51,10 +66,10 @@ def fit_with(
     ):
         runner.context |= {"earlier": earlier.model, "earlier_extend": earlier.model["extend"]}
         stages = [extend_aligned if stage is extend else stage for stage in stages]
-    if settings.labels:
-        given = load_labels(source, settings.labels, settings, sum(counts), opened.files)
+    if labels is not None or settings.labels:
+        given = load_labels(source, settings.labels if labels is None else labels, settings, sum(counts), opened.files)
         runner.context["given_labels"], runner.options["labels_hash"] = given, hash_labels(given)
-        runner.run(labels)
+        runner.run(keep_labels)
     runner.walk(stages)
     shards = entries(stamps, counts, runner.checkpoints["ingest"], runner.checkpoints["result"])
     fitted = Fitted.of(runner, settings, origin, shards, stages)
@@ -68,7 +83,7 @@ def fit_with(
 def neighbor_graph(source: Any, store: Store, settings: Searching, monitor: Monitor, output: str) -> dict[str, Any]:
     """Write the kNN graph alone, and return a summary. A later fit reuses the search."""
     stages, opened = graph_stages(settings), open_source(source, settings)
-    check_output(output, [".npz"], [address_of(source), store.url])
+    check_output(output, [".npz"], [address_of(source), store.url, settings.labels])
 
     def work(runner: Runner) -> dict[str, Any]:
         take_in(runner, opened, settings, stages)

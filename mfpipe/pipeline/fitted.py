@@ -1,12 +1,17 @@
 """A named result in a store, and reading it back."""
 
 import datetime
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from mfpipe.addresses import Address
 from mfpipe.errors import InputError
 from mfpipe.execution import Stage
+from mfpipe.io.fingerprints import KnownInput, fingerprint
+from mfpipe.io.labels import labels_file
+from mfpipe.io.outputs import Protected
 from mfpipe.methods import find_method
 from mfpipe.pipeline.runner import Runner
 from mfpipe.settings import Resources, Settings
@@ -30,11 +35,17 @@ class Fitted:
             "method": settings.method,
             "n_components": runner.options["n_components"],
         }
+        recorded = settings.model_dump(mode="json", exclude={"replace", "refit", *Resources.model_fields})
+        labels_address = _lasting_address(settings.labels)
+        files = filter(None, [*(shard["address"] for shard in shards), labels_address])
         pointer = {
-            "settings": settings.model_dump(mode="json", exclude={"replace", "refit", *Resources.model_fields}),
+            "settings": recorded | {"labels": settings.labels and str(Address(settings.labels))},
             "used": sorted({"method", *(name for stage in stages for name in stage.options)}),
             "source": source,
             "shards": shards,
+            "labels_file": labels_address,
+            "fingerprints": {address: found for address in files if (found := fingerprint(address))},
+            "fitted_in": None if "://" in runner.store.url else os.path.realpath(runner.store.url),
             "checkpoints": {
                 name: checkpoint.key
                 for name, checkpoint in runner.checkpoints.items()
@@ -71,9 +82,28 @@ class Fitted:
         return self.model["result"].step("rows")
 
     @property
-    def inputs(self) -> list[str | None]:
-        """What no output may replace."""
-        return [self.pointer["source"]["address"], self.pointer["settings"]["labels"], self.store.url]
+    def inputs(self) -> list[Protected]:
+        """What no output may replace: the inputs where they were, and wherever they have moved."""
+        pointer, fingerprints = self.pointer, self.pointer.get("fingerprints", {})
+        places = [pointer["source"]["address"], self.labels_address or pointer["settings"]["labels"]]
+        files = {*fingerprints, *(shard["address"] for shard in pointer["shards"])}
+        known = [KnownInput(each, fingerprints.get(each)) for each in sorted(files) if "://" not in each]
+        return [*places, self.store.url, *(self.moved_along(each) for each in places if each), *known]
+
+    @property
+    def labels_address(self) -> str | None:
+        """The file that the fit's labels came from, if it can be opened again."""
+        if "labels_file" in self.pointer:
+            return self.pointer["labels_file"]
+        given = self.pointer["settings"]["labels"]  # All that an older store has. A relative path has lost its start.
+        return _lasting_address(given) if given and os.path.isabs(given) else None
+
+    def moved_along(self, address: str) -> str:
+        """Where a path is now, if it has gone and the store has moved too, as when a project's folder is renamed."""
+        then = self.pointer.get("fitted_in")
+        if not then or "://" in self.store.url or not os.path.isabs(address) or os.path.exists(address):
+            return address
+        return os.path.normpath(os.path.join(os.path.realpath(self.store.url), os.path.relpath(address, then)))
 
     @property
     def has_grown(self) -> bool:
@@ -89,3 +119,11 @@ class Fitted:
         """Raise DamageError unless the result's own arrays are whole."""
         for path in self.model["result"].damage():
             raise DamageError(path)
+
+
+def _lasting_address(labels: str | None) -> str | None:
+    """Of a file of labels, from any folder. A URL that needs credentials has none, since those are never stored."""
+    file = labels_file(labels) if labels else None
+    if file is None or Address(file.url).has_credentials:
+        return None
+    return os.path.abspath(file.local_path) if file.local_path else file.name

@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ import zarr
 
 import mfpipe
 from mfpipe.io import writers
+from mfpipe.io.outputs import check_output
 from tests.helpers import cli
 
 IDS = ["007", '=HYPERLINK("x")', "-1", "@a", 'a,"b"\nc', "é", *(f"cell{row}" for row in range(6, 900))]
@@ -93,3 +95,86 @@ def test_an_output_never_lands_among_the_shards(roll, source, output):
     np.save("shards/a.npy", roll[0])
     with pytest.raises(mfpipe.InputError, match="would change"):
         mfpipe.embed(source, output=output)
+
+
+@pytest.fixture
+def runs(roll):
+    """runs/r0/rows.npy and runs/r1/rows.npy. The test must leave them as they are, wherever it moves them."""
+    for number in range(2):
+        os.makedirs(f"runs/r{number}")
+        np.save(f"runs/r{number}/rows.npy", roll[0][100 * number : 100 * number + 100])
+    with open("runs/r0/rows.npy", "rb") as file:
+        yield
+        assert os.fstat(file.fileno()).st_nlink
+
+
+@pytest.mark.parametrize(
+    ("source", "output"),
+    [
+        ("runs/*", "runs/r0/rows.npy"),
+        ("runs/*", "runs/r0/new.npy"),
+        ("runs/r?", "runs/r2/new.npy"),
+        ("**/rows.npy", "runs/r0/rows.npy"),
+        ("runs", "links/file.npy"),
+        ("links/file.npy", "runs/r0/rows.npy"),
+        ("links", "runs/r0/rows.npy"),
+        ("links/*.npy", "runs/r0/rows.npy"),
+        ("links/f*", "runs/r1/new.npy"),
+        ("links/folder/*.npy", "runs/r1/rows.npy"),
+    ],
+)
+def test_an_input_is_protected_through_globs_and_links(runs, source, output):
+    os.mkdir("links")
+    os.symlink("../runs/r0/rows.npy", "links/file.npy"), os.symlink("../runs/r1", "links/folder")
+    with pytest.raises(mfpipe.InputError, match="would change"):
+        mfpipe.embed(source, output=output, method="pca")
+
+
+def test_an_input_is_protected_after_it_has_moved(runs):
+    np.save("labels.npy", np.arange(200) % 2)
+    result = mfpipe.embed("runs", method="pca", labels="labels.npy")
+    os.rename("runs/r0/rows.npy", "moved.npy"), os.rename("labels.npy", "kinds.npy")
+    for output in ("moved.npy", "kinds.npy"):
+        with pytest.raises(mfpipe.InputError, match="would change an input"):
+            result.export(output)
+    result.export("out.npy"), result.export("out.npy")
+
+
+def test_an_input_is_protected_after_it_has_moved_with_the_store(runs):
+    mfpipe.embed("runs", method="pca")
+    os.renames("runs", "new/runs"), os.rename("mfpipe.zarr", "new/mfpipe.zarr")
+    with pytest.raises(mfpipe.InputError, match="would change"):
+        mfpipe.open("new/mfpipe.zarr").export("new/runs/more.npy")
+
+
+def test_a_remote_input_is_protected_through_a_glob():
+    with pytest.raises(mfpipe.InputError, match="would change"):
+        check_output("memory://runs/r0/rows.npy", [".npy"], ["memory://runs/*"])
+
+
+def test_only_an_h5ad_just_as_mfpipe_left_it_is_replaced(roll):
+    result = mfpipe.embed(roll[0][:100], method="pca")
+    for name in ("ours", "ours", "saved", "added"):
+        result.export(f"{name}.h5ad")
+    anndata.AnnData(np.eye(3)).write_h5ad("own.h5ad")
+    data = anndata.read_h5ad("saved.h5ad")
+    data.obs["cluster"] = 1
+    data.write_h5ad("saved.h5ad")
+    with h5py.File("added.h5ad", "r+") as file:
+        file["uns/note"] = 1
+    for path in map(Path, ("own.h5ad", "saved.h5ad", "added.h5ad")):
+        before = path.read_bytes()
+        with pytest.raises(mfpipe.InputError, match="holds data that mfpipe did not write"):
+            result.export(path)
+        assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["out.npy", "out.zarr"])
+def test_an_output_is_synced_before_it_takes_its_name(roll, monkeypatch, name):
+    result, named_when_synced = mfpipe.embed(roll[0][:100], method="pca"), {}
+    monkeypatch.setattr(
+        os, "fsync", lambda file: named_when_synced.update({os.fstat(file).st_ino: Path(name).exists()})
+    )
+    result.export(name)
+    assert not any(named_when_synced[path.stat().st_ino] for path in (Path(name), *Path(name).rglob("*")))
+    assert named_when_synced[Path().stat().st_ino]
