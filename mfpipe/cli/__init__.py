@@ -8,7 +8,9 @@ import sys
 
 from cyclopts import CycloptsError
 
+from mfpipe.addresses import Address
 from mfpipe.cli.commands import app
+from mfpipe.cli.terminal import guard_stderr, tell
 from mfpipe.errors import MfpipeError
 
 
@@ -16,10 +18,11 @@ def main() -> None:
     # Imports make many objects and no garbage. Looking through them, now and at exit, is a fifth of a short run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    guard_stderr()
     try:
-        app(exit_on_error=False)
-    except CycloptsError:
-        sys.exit(2)
+        app(exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        _fail(_without_credentials(str(error)), 2)
     except MfpipeError as error:
         _fail(str(error), error.exit_code)
     except OSError as error:
@@ -29,8 +32,16 @@ def main() -> None:
         _fail("Interrupted. Run the same command again: it will resume.", 130)
 
 
+def _without_credentials(message: str) -> str:
+    """The parser quotes the arguments that it cannot place."""
+    for argument in sys.argv[1:]:
+        value = argument.partition("=")[2] if argument.startswith("--") else argument
+        message = Address(value).scrub(message)
+    return message
+
+
 def _fail(message: str, code: int) -> None:
-    print(f"mfpipe: {message}", file=sys.stderr, flush=True)
+    tell(f"mfpipe: {message}")
     if code == 130:
         os._exit(code)  # Do not wait for the tasks in flight. Their blocks count only once they have receipts.
     sys.exit(code)

@@ -152,7 +152,8 @@ def dimension(request: Request[Searching]) -> None:
 def evaluate(request: Request[Judging]) -> None:
     """Score a result beside PCA, and say what is wrong with it."""
     from mfpipe.cli.progress import terminal_monitor
-    from mfpipe.pipeline.evaluate import evaluate, labels_of
+    from mfpipe.pipeline.evaluate import evaluate
+    from mfpipe.pipeline.labelling import labels_of
 
     fitted = _result_of(request)
     found = evaluate(fitted, labels_of(fitted, request.settings.labels), request.settings, terminal_monitor())
@@ -164,7 +165,7 @@ def evaluate(request: Request[Judging]) -> None:
 def report(request: Request[Judging]) -> None:
     """Write a result's findings, picture and scores as one .html file, or the picture alone as .png, .svg or .pdf."""
     from mfpipe.cli.progress import terminal_monitor
-    from mfpipe.pipeline.evaluate import labels_of
+    from mfpipe.pipeline.labelling import labels_of
     from mfpipe.pipeline.reporting import report
 
     fitted = _result_of(request)

@@ -4,7 +4,9 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from mfpipe.addresses import Address
 from mfpipe.cli.options import Request
+from mfpipe.cli.terminal import printable
 from mfpipe.settings import readable
 
 type Found = dict[str, Any]
@@ -21,13 +23,14 @@ FIGURES = ("peak_memory_bytes", "disk_bytes")
 
 def show(request: Request[Any], found: Found, in_words: Callable[[Found], Iterator[str]]) -> None:
     if request.output:
-        found = found | {"output": request.output}
+        found = found | {"output": str(Address(request.output))}
     if request.json:
         print(json.dumps(found))
         return
-    print(*in_words(found), *found.get("notes", []), sep="\n")
+    lines = [*in_words(found), *found.get("notes", [])]
     if request.output:
-        print(f"Wrote {request.output}")
+        lines.append(f"Wrote {found['output']}")
+    print(*map(printable, lines), sep="\n")
 
 
 def describe_input(found: Found) -> Iterator[str]:

@@ -1,16 +1,16 @@
 """Progress on stderr: a bar with the time left on a terminal, and plain lines anywhere else."""
 
-import sys
 import time
 from collections.abc import Callable
 
+from mfpipe.cli.terminal import bare_stderr, tell
 from mfpipe.execution.monitor import Monitor, StageReport
 
 LINE_SECONDS = 10
 
 
 def terminal_monitor() -> Monitor:
-    return BarMonitor() if sys.stderr.isatty() else LineMonitor()
+    return BarMonitor() if bare_stderr().isatty() else LineMonitor()
 
 
 class LineMonitor(Monitor):
@@ -35,7 +35,7 @@ class LineMonitor(Monitor):
             self._printed = now
 
     def say(self, message: str) -> None:
-        print(message, file=sys.stderr, flush=True)
+        tell(message)
 
 
 class BarMonitor(LineMonitor):
@@ -52,7 +52,8 @@ class BarMonitor(LineMonitor):
             progress.TimeElapsedColumn(),
             progress.TimeRemainingColumn(),
         )
-        self._bars = progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+        console = Console(file=bare_stderr())
+        self._bars = progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
         self._bar = self._bars.add_task("", total=None)
 
     def stage(self, name: str, work: Callable[[], StageReport]) -> StageReport:

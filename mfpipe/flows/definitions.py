@@ -3,18 +3,17 @@
 import os
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlsplit
 
 from prefect import Flow
-from prefect.artifacts import create_image_artifact
 
-from mfpipe.errors import InputError
+from mfpipe.addresses import Address
+from mfpipe.errors import InputError, MfpipeError
 from mfpipe.execution import Monitor
 from mfpipe.flows.monitor import PrefectMonitor
-from mfpipe.io.files import public
-from mfpipe.pipeline.evaluate import evaluate, labels_of
+from mfpipe.pipeline.evaluate import evaluate
 from mfpipe.pipeline.fit import fit
 from mfpipe.pipeline.fitted import Fitted
+from mfpipe.pipeline.labelling import labels_of
 from mfpipe.pipeline.reporting import picture
 from mfpipe.pipeline.update import update_result
 from mfpipe.report.picture import as_data_url
@@ -28,7 +27,10 @@ class AddressFlow(Flow[..., dict[str, Any]]):
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         for name in ("source", "store", "output"):
             _require_address(name, parameters.get(name))
-        return super().serialize_parameters(_plain(parameters))
+        plain = _plain(parameters)
+        for name in ("labels", "scheduler"):
+            _require_address(name, (plain.get("settings") or {}).get(name))
+        return super().serialize_parameters(plain)
 
     def validate_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         return super().validate_parameters(_plain(parameters))
@@ -39,8 +41,7 @@ def _require_address(name: str, value: Any) -> None:
         return
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"A flow's {name} must be a path or URL, since Prefect records it. Save the data to a file.")
-    address = os.fspath(value)
-    if public(address) != address or urlsplit(address).password:
+    if Address(value).has_credentials:
         raise InputError(
             f"The {name} address holds credentials, which Prefect would record. Put them in the environment."
         )
@@ -63,10 +64,10 @@ def _judged(fitted: Fitted, summary: dict[str, Any], settings: Settings, monitor
     """Attach a fit's picture, and score it. The result stands even if that cannot be done."""
     try:
         labels = labels_of(fitted, None)
-        create_image_artifact(as_data_url(picture(fitted, labels, dpi=80)), "mfpipe-picture", "The embedding")
+        monitor.attach_picture(as_data_url(picture(fitted, labels, dpi=80)))
         scoring = Scoring.parse(settings.model_dump(include=set(Resources.model_fields)))
         figures = evaluate(fitted, labels, scoring, Monitor()).figures
-    except InputError as error:
+    except (MfpipeError, OSError) as error:
         monitor.say(f"The result was not scored. {error}")
         return {}
     scores = {name: value for name, value in figures.items() if isinstance(value, float)}

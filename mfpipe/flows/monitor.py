@@ -5,7 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from prefect import get_run_logger, task
-from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
+from prefect.artifacts import (
+    create_image_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
 from prefect.cache_policies import NO_CACHE
 
 from mfpipe.errors import MfpipeError
@@ -17,7 +22,7 @@ PROGRESS_SECONDS = 3
 
 class PrefectMonitor(Monitor):
     def __init__(self) -> None:
-        self._artifact: Any = create_progress_artifact(0.0, description="Starting")
+        self._artifact: Any = self._post(create_progress_artifact, 0.0, description="Starting")
         self._stage, self._done, self._left = "", 0, 0
         self._reported = time.monotonic()
 
@@ -48,12 +53,13 @@ class PrefectMonitor(Monitor):
         if time.monotonic() - self._reported >= PROGRESS_SECONDS:
             self._reported, doing = time.monotonic(), f"{self._stage}, {step}: {done:,} of {total:,} blocks"
             get_run_logger().info(doing)
-            update_progress_artifact(
-                self._artifact, 100 * (self._done + done / total) / (self._done + self._left), doing
-            )
+            self._show_progress(100 * (self._done + done / total) / (self._done + self._left), doing)
 
     def say(self, message: str) -> None:
         get_run_logger().warning("%s", message)
+
+    def attach_picture(self, url: str) -> None:
+        self._post(create_image_artifact, url, "mfpipe-picture", "The embedding")
 
     def publish(self, summary: dict[str, Any]) -> dict[str, Any]:
         """Close the run. Only numbers and mfpipe's own words go into the tables, which the UI renders."""
@@ -64,13 +70,24 @@ class PrefectMonitor(Monitor):
                 get_run_logger().info("%s %s", change.capitalize(), shard)
         figures = {name: value for name, value in summary.items() if isinstance(value, int | float)}
         figures |= summary.get("drift", {})
-        create_table_artifact(
-            [{"figure": name, "value": value} for name, value in figures.items()], "mfpipe-summary", "Summary"
-        )
+        table = [{"figure": name, "value": value} for name, value in figures.items()]
+        self._post(create_table_artifact, table, "mfpipe-summary", "Summary")
         if summary["stages"]:
-            create_table_artifact(summary["stages"], description="Stages")
-        update_progress_artifact(self._artifact, 100.0, "Finished")
+            self._post(create_table_artifact, summary["stages"], description="Stages")
+        self._show_progress(100.0, "Finished")
         return summary
+
+    def _show_progress(self, percent: float, description: str) -> None:
+        if self._artifact:
+            self._post(update_progress_artifact, self._artifact, percent, description)
+
+    def _post(self, send: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """An artifact only shows the work, so a run never fails for want of one."""
+        try:
+            return send(*arguments, **options)
+        except Exception as error:  # Its text is left out, since it quotes the server's address.
+            self.say(f"An artifact could not be posted to Prefect ({type(error).__name__}). The run goes on.")
+            return None
 
 
 def _worth_retrying(task: Any, run: Any, state: Any) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mfpipe.addresses import Address
 from mfpipe.datasets import r_squared, swiss_roll
 from mfpipe.execution import Monitor
 from mfpipe.io.outputs import check_output, staged, suffix_of
@@ -28,4 +29,4 @@ def run_demo(demo: Demo, store: str, picture: str, monitor: Monitor) -> dict[str
     figure = scatter_panels({title: points[near_last] for title, points in panels.items()}, truth[near_last, 0], 2)
     with staged(picture) as path:
         path.write_bytes(render(figure, suffix_of(picture)[1:], 170))
-    return fitted.summary | {"r_squared": score, "picture": picture}
+    return fitted.summary | {"r_squared": score, "picture": str(Address(picture))}

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 
@@ -106,3 +107,17 @@ def test_labels_are_checked_at_once_kept_and_never_overwritten(roll, roll_file):
     mfpipe.embed(roll_file, labels="labels.npy")
     os.remove(roll_file), os.remove("labels.npy")
     assert mfpipe.open().evaluate()["knn_accuracy"] > 0.98
+
+
+def test_escape_codes_in_users_text_never_reach_the_terminal(roll):
+    codes = "\x1b]0;title\x07\x1b[2J\x9b1m"
+    frame = pd.DataFrame(roll[0][:100], columns=[f"a{codes}", "b", "c"]).assign(**{f"text{codes}": "x"})
+    frame.to_parquet(f"x{codes}.parquet")
+    shown = [
+        cli("run", f"x{codes}.parquet", "--method", "pca", "-o", f"out{codes}.npy"),
+        cli("run", f"missing{codes}.npy"),
+        cli("run", f"--unknown{codes}"),
+    ]
+    assert [done.returncode for done in shown] == [0, 2, 2]
+    assert r"a\x1b]0;title\x07\x1b[2J\x9b1m, b, c" in shown[0].stdout
+    assert not set("\x1b\x07\x9b") & set("".join(done.stdout + done.stderr for done in shown))

@@ -80,3 +80,18 @@ def test_with_no_server_configured_a_temporary_one_is_started(roll, roll_file, t
     assert found["n_rows"] == 3000
     assert (tmp_path / "prefect.db").exists()
     np.testing.assert_array_equal(np.load("out.npy"), embed(roll[0], method="lle"))
+
+
+def test_a_run_stands_though_no_artifact_can_be_posted(prefect_server, roll):
+    np.save("few.npy", roll[0][:200])
+    done = python(
+        "import json, mfpipe\n"
+        "from prefect.client.orchestration import SyncPrefectClient\n"
+        "def refuse(*_, **__): raise RuntimeError('refused')\n"
+        "SyncPrefectClient.create_artifact = SyncPrefectClient.update_artifact = refuse\n"
+        "print(json.dumps(mfpipe.flows.embed('few.npy', settings={'method': 'pca'})))",
+        prefect_server.env,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "An artifact could not be posted" in done.stderr
+    assert json.loads(done.stdout)["trustworthiness"] > 0.5
