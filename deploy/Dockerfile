@@ -10,11 +10,11 @@ FROM python:3.14-slim
 # The user who owns the mounted data.
 ARG UID=1000
 RUN useradd --no-log-init --create-home --uid "$UID" mfpipe \
-    && install --directory --owner mfpipe /data /home/mfpipe/.prefect
+    && install --directory --owner mfpipe /data /keys /home/mfpipe/.prefect
 COPY --from=build /opt/venv /opt/venv
 WORKDIR /opt/mfpipe
 COPY flows flows
-COPY deploy/prefect.yaml deploy/
+COPY deploy/make-keys.sh deploy/prefect.yaml deploy/
 ENV PATH=/opt/venv/bin:$PATH \
     DO_NOT_TRACK=1 \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \

@@ -1,7 +1,8 @@
+# export MFPIPE_PASSWORD=$(openssl rand -hex 16)
 # MFPIPE_DATA=/folder/that/holds/shards MFPIPE_UID=$(id -u) docker compose --file deploy/compose.yaml up --build
 #
-# Neither Prefect nor Dask asks for a password. They listen on the compose network, and only Prefect's port is
-# published, on loopback.
+# Prefect asks for admin:$MFPIPE_PASSWORD, and only its port is published, on loopback. Dask asks for the certificate
+# that the first start puts in the volume "keys".
 name: mfpipe
 
 x-service: &service
@@ -17,12 +18,28 @@ x-service: &service
     PREFECT_SERVER_ANALYTICS_ENABLED: "false"
     PREFECT_API_URL: http://prefect-server:4200/api
     PREFECT_SERVER_UI_API_URL: http://127.0.0.1:4200/api
-    MFPIPE_SCHEDULER: tcp://dask-scheduler:8786
+    PREFECT_SERVER_API_AUTH_STRING: &login admin:${MFPIPE_PASSWORD:?Set it to a password for the Prefect server}
+    PREFECT_API_AUTH_STRING: *login
+    MFPIPE_SCHEDULER: tls://dask-scheduler:8786
+    DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION: "True"
+    DASK_DISTRIBUTED__COMM__TLS__CA_FILE: /keys/cert.pem
+    DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT: /keys/cert.pem
+    DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__KEY: /keys/key.pem
+    DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT: /keys/cert.pem
+    DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY: /keys/key.pem
+    DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT: /keys/cert.pem
+    DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY: /keys/key.pem
 
 x-data: &data
   type: bind
   source: ${MFPIPE_DATA:?Set it to the folder that holds shards/}
   target: /data
+
+x-keys: &keys
+  type: volume
+  source: keys
+  target: /keys
+  read_only: true
 
 x-patience: &patience
   interval: 10s
@@ -44,7 +61,7 @@ services:
   prefect-worker:
     <<: *service
     command: prefect worker start --pool mfpipe --type process
-    volumes: [*data]
+    volumes: [*data, *keys]
     depends_on:
       prefect-server:
         condition: service_healthy
@@ -54,7 +71,10 @@ services:
         - CMD
         - python
         - -c
-        - import httpx; httpx.get('http://prefect-server:4200/api/work_pools/mfpipe').raise_for_status()
+        - >-
+          import httpx, os;
+          login = tuple(os.environ['PREFECT_API_AUTH_STRING'].split(':', 1));
+          httpx.get(os.environ['PREFECT_API_URL'] + '/work_pools/mfpipe', auth=login).raise_for_status()
 
   deploy:
     <<: *service
@@ -64,19 +84,31 @@ services:
       prefect-worker:
         condition: service_healthy
 
+  dask-keys:
+    <<: *service
+    command: sh deploy/make-keys.sh /keys
+    restart: "no"
+    volumes:
+      - keys:/keys
+
   dask-scheduler:
     <<: *service
-    command: dask scheduler --port 8786 --no-dashboard --dashboard-address 127.0.0.1:8787
+    command: dask scheduler --protocol tls --port 8786 --no-dashboard --dashboard-address 127.0.0.1:8787
+    volumes: [*keys]
+    depends_on:
+      dask-keys:
+        condition: service_completed_successfully
 
   dask-worker:
     <<: *service
     command: >-
-      dask worker tcp://dask-scheduler:8786 --nthreads 2 --memory-limit 4GiB
+      dask worker tls://dask-scheduler:8786 --nthreads 2 --memory-limit 4GiB
       --no-dashboard --dashboard-address 127.0.0.1:0
-    volumes: [*data]
+    volumes: [*data, *keys]
     depends_on: [dask-scheduler]
     deploy:
       replicas: 2
 
 volumes:
+  keys:
   prefect:

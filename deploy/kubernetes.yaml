@@ -1,7 +1,37 @@
 # A Dask cluster for the Dask operator. Push the image of deploy/Dockerfile and name it below, and provide a
-# ReadWriteMany claim named mfpipe-data. Then, from a pod that mounts the same claim at /data:
+# ReadWriteMany claim named mfpipe-data. Then, from a pod in the same namespace that has the label
+# mfpipe-client=true and mounts the same claim at /data:
 #
 #     mfpipe run /data/shards --store /data/mfpipe.zarr --scheduler tcp://mfpipe-scheduler:8786
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: mfpipe
+spec:
+  # Dask runs whatever it is sent, so its pods take connections from only those listed here.
+  podSelector:
+    matchLabels: &cluster
+      dask.org/cluster-name: mfpipe
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: *cluster
+    - from:
+        - podSelector:
+            matchLabels: {mfpipe-client: "true"}
+      ports:
+        - {port: 8786, protocol: TCP}
+    - from:
+        # Change the namespace if the operator is installed in another.
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: dask-operator}
+          podSelector:
+            matchLabels: {app.kubernetes.io/name: dask-kubernetes-operator}
+      ports:
+        - {port: 8786, protocol: TCP}
+        - {port: 8787, protocol: TCP}
+---
 apiVersion: kubernetes.dask.org/v1
 kind: DaskCluster
 metadata:

@@ -1,11 +1,15 @@
 """Run `mfpipe run --config CONFIG` on Dask workers that are SLURM jobs of their own."""
 
 import argparse
+import os
 import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 from dask_jobqueue import SLURMCluster
+from distributed.security import Security
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -18,11 +22,15 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--queue", help="The workers' partition.")
     parser.add_argument("--account", help="The account to charge for the workers.")
     parser.add_argument("--interface", help="The network that Dask listens on, such as ib0.")
+    parser.add_argument("--keys", default=".", help="A folder on shared storage, to hold this job's TLS key.")
     return parser.parse_args(arguments)
 
 
 def cluster_for(options: argparse.Namespace) -> SLURMCluster:
+    """Only those who can read this job's own key may connect. Its files are private, and go when the job ends."""
     return SLURMCluster(
+        security=True,
+        shared_temp_directory=os.path.abspath(options.keys),
         job_name="mfpipe-worker",
         cores=options.cores,
         processes=1,  # Threads share one cache of blocks.
@@ -37,14 +45,26 @@ def cluster_for(options: argparse.Namespace) -> SLURMCluster:
     )
 
 
+def client_settings(security: Security, folder: Path) -> dict[str, str]:
+    """The variables that let a Dask client in. They name files, so that the key is in no process's environment."""
+    (folder / "cert.pem").write_text(security.tls_client_cert)
+    (folder / "key.pem").write_text(security.tls_client_key)
+    return {
+        "DASK_DISTRIBUTED__COMM__TLS__CA_FILE": str(folder / "cert.pem"),
+        "DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT": str(folder / "cert.pem"),
+        "DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY": str(folder / "key.pem"),
+    }
+
+
 def main() -> int:
     options = parse(sys.argv[1:])
     # SLURM sends this at the time limit. Leaving the block below stops the run and cancels the worker jobs.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    with cluster_for(options) as cluster:
+    with cluster_for(options) as cluster, tempfile.TemporaryDirectory() as private:
         cluster.scale(jobs=options.jobs)
         run = ["run", "--config", options.config, "--scheduler", cluster.scheduler_address]
-        return subprocess.call([sys.executable, "-m", "mfpipe", *run])
+        env = os.environ | client_settings(cluster.security, Path(private))
+        return subprocess.call([sys.executable, "-m", "mfpipe", *run], env=env)
 
 
 if __name__ == "__main__":

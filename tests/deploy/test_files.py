@@ -33,6 +33,13 @@ def load(name):
     return yaml.safe_load((ROOT / "deploy" / name).read_text())
 
 
+def resource(kind):
+    (found,) = [
+        each for each in yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text()) if each["kind"] == kind
+    ]
+    return found
+
+
 def test_compose_publishes_only_on_loopback_and_reports_no_usage():
     services = load("compose.yaml")["services"].values()
     assert [port for service in services for port in service.get("ports", [])] == ["127.0.0.1:4200:4200"]
@@ -50,7 +57,7 @@ def closed(schema):
 
 def test_the_dask_cluster_fits_the_operators_schema():
     (file,) = [each for each in importlib.metadata.files("dask-kubernetes") if each.match("crds/daskcluster.yaml")]
-    definition, cluster = yaml.safe_load(file.read_text())["spec"], load("kubernetes.yaml")
+    definition, cluster = yaml.safe_load(file.read_text())["spec"], resource("DaskCluster")
     (version,) = definition["versions"]
     assert cluster["apiVersion"] == f"{definition['group']}/{version['name']}"
     assert cluster["kind"] == definition["names"]["kind"]
@@ -62,6 +69,18 @@ def test_the_dask_cluster_fits_the_operators_schema():
     assert not schema.is_valid(cluster["spec"] | {"worker": {"spec": {"containers": [worker | {"arguments": []}]}}})
 
 
+def test_the_network_policy_covers_the_dask_pods_and_names_every_peer():
+    policy = resource("NetworkPolicy")["spec"]
+    cluster = {"matchLabels": {"dask.org/cluster-name": resource("DaskCluster")["metadata"]["name"]}}
+    assert (policy["podSelector"], policy["policyTypes"]) == (cluster, ["Ingress"])
+    assert {"from": [{"podSelector": cluster}]} in policy["ingress"]
+    for rule in policy["ingress"]:
+        assert rule["from"]
+        for peer in rule["from"]:
+            assert "podSelector" in peer
+            assert all(selector["matchLabels"] for selector in peer.values())
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="The loopback interface is named lo on Linux.")
 def test_the_slurm_job_is_stopped_and_then_resumes(roll, roll_file, tmp_path):
     slurm = tmp_path / "slurm"
@@ -71,6 +90,7 @@ def test_the_slurm_job_is_stopped_and_then_resumes(roll, roll_file, tmp_path):
         (slurm / name).chmod(0o755)
     Path("job.toml").write_text('source = "roll.npy"\nstore = "store"\noutput = "out.npy"\nblock_rows = 400\n')
     options = ["--jobs", "1", "--cores", "1", "--memory", "2GiB", "--queue", "short", "--interface", "lo"]
+    options += ["--keys", tmp_path]
     job = ["bash", "deploy/slurm/job.sbatch", tmp_path / "job.toml", *options]
     path = os.pathsep.join([str(slurm), str(Path(sys.executable).parent), os.environ["PATH"]])
     start = {"cwd": ROOT, "env": os.environ | {"PATH": path}}
@@ -83,6 +103,7 @@ def test_the_slurm_job_is_stopped_and_then_resumes(roll, roll_file, tmp_path):
     assert first.returncode == 143
     assert (slurm / "cancelled").read_text().split()
     assert not Path("out.npy").exists()
+    assert not list(tmp_path.glob(".dask-jobqueue*"))
     (script,) = slurm.glob("*.sh")
     assert {"#SBATCH -p short", "#SBATCH --mem=2G", "#SBATCH -t 04:00:00"} <= set(script.read_text().splitlines())
 
