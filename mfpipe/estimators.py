@@ -5,6 +5,7 @@ import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from joblib import cpu_count
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_random_state
@@ -32,8 +33,7 @@ class _Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def fit(self, X: Any, y: Any = None) -> Self:
         rows = validate_data(self, X, ensure_min_samples=2, **self._accepted)
         options = {"n_neighbors": self._neighbors_for(rows), "seed": self._seed()} | self._options()
-        workers = self.n_jobs if self.n_jobs and self.n_jobs > 0 else None
-        self.result_ = embed(rows, n_components=self.n_components, workers=workers, **options)
+        self.result_ = embed(rows, n_components=self.n_components, workers=self._workers(), **options)
         self.embedding_ = self.result_.to_numpy().astype(rows.dtype)
         self._n_features_out = self.embedding_.shape[1]
         return self
@@ -68,6 +68,14 @@ class _Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _options(self) -> dict[str, Any]:
         raise NotImplementedError
+
+    def _workers(self) -> int | None:
+        """As in scikit-learn, -1 is every core, -2 is all but one, and so on. None leaves the choice to mfpipe."""
+        if self.n_jobs is None:
+            return None
+        if not isinstance(self.n_jobs, numbers.Integral) or self.n_jobs == 0:
+            raise InputError(f"n_jobs cannot be {self.n_jobs!r}. Pass a number of threads, or -1 for every core.")
+        return int(self.n_jobs if self.n_jobs > 0 else max(1, cpu_count() + 1 + self.n_jobs))
 
     def _seed(self) -> int:
         if self.random_state is None or isinstance(self.random_state, numbers.Integral):

@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import mfpipe
+from mfpipe import estimators
 
 PAIRS = [
     (mfpipe.Isomap, manifold.Isomap),
@@ -41,6 +43,19 @@ def test_every_parameter_and_small_attribute_is_there(ours, theirs, roll):
     assert all(hasattr(fitted, name) for name in vars(oracle) if name.endswith("_") and name not in square)
     if hasattr(oracle, "nbrs_"):
         np.testing.assert_array_equal(fitted.nbrs_.kneighbors()[1], oracle.nbrs_.kneighbors()[1])
+
+
+@pytest.mark.parametrize(("n_jobs", "workers"), [(None, None), (3, 3), (-1, 8), (-2, 7), (-20, 1)])
+def test_a_negative_n_jobs_counts_back_from_the_cores(n_jobs, workers, roll, monkeypatch):
+    monkeypatch.setattr(estimators, "cpu_count", lambda: 8)
+    monkeypatch.setattr(estimators, "embed", embed := mock.MagicMock())
+    mfpipe.Isomap(n_jobs=n_jobs).fit(roll[0])
+    assert embed.call_args.kwargs["workers"] == workers
+
+
+def test_no_jobs_at_all_is_refused(roll):
+    with pytest.raises(ValueError, match="n_jobs cannot be 0"):
+        mfpipe.Isomap(n_jobs=0).fit(roll[0])
 
 
 def test_the_reconstruction_error_is_scikit_learns(roll):
