@@ -36,7 +36,8 @@ class Connection:
 
         if self.is_lost or self.client.status != "running":
             raise self.lost()
-        return asyncio.run_coroutine_threadsafe(awaited(), self.client.loop.asyncio_loop)
+        loop: Any = self.client.loop
+        return asyncio.run_coroutine_threadsafe(awaited(), loop.asyncio_loop)
 
     def submit(self, task: Callable[[int], Any], blocks: Sequence[int]) -> list[Future]:
         try:
