@@ -32,7 +32,10 @@ def sniff(name: str, head: bytes, is_whole: bool, reading: Reading) -> tuple[Dia
     found = head_records(head, delimiter, is_whole)
     if not found:
         return Dialect(delimiter), [], []
-    decimals, has_thousands = _number_format(name, delimiter, found)
+    decimals = _decimal_marks(name, delimiter, found)
+    has_thousands = any(
+        not is_plain_number(cell) and is_number(cell, decimals[0]) for record in found for cell in record.cells
+    )
     sample = _surely_rows(found)
     unnamed = [describe_cells("", cells, decimals[0]) for cells in zip(*sample, strict=True)]
     width = len(unnamed)
@@ -45,25 +48,26 @@ def sniff(name: str, head: bytes, is_whole: bool, reading: Reading) -> tuple[Dia
     return dialect, columns, _notes(top, found)
 
 
-def _number_format(name: str, delimiter: str, found: list[Record]) -> tuple[str, bool]:
-    """The decimal marks, and whether the other mark separates thousands. Each number votes for the mark that fits."""
+def _decimal_marks(name: str, delimiter: str, found: list[Record]) -> str:
+    """Each number votes for the mark that it can be read with."""
     cells = [(record.line, cell) for record in found for cell in record.cells]
     commas = [(line, cell) for line, cell in cells if "," in cell and is_number(cell, ",")]
     points = [cell for _, cell in cells if "." in cell and is_number(cell, ".")]
-    if any("," in cell for cell in points) or any("." in cell for _, cell in commas):  # 1,163.9 or 1.163,9
-        return "." if sum("," in cell for cell in points) >= sum("." in cell for _, cell in commas) else ",", True
+    # Numbers with both marks, 1,163.9 and 1.163,9, outweigh all others.
+    sure_points, sure_commas = sum("," in cell for cell in points), sum("." in cell for _, cell in commas)
+    if sure_points or sure_commas:
+        return "." if sure_points >= sure_commas else ","
     if not commas:
-        return "." if points or delimiter == "," else ".,", False
-    # Only a separator of thousands can come twice, as in 1,234,567.
-    in_millions = any(cell.count(",") > 1 and is_number(cell, ".") for _, cell in cells)
-    if len(points) >= len(commas):
-        return ".", in_millions
+        return "." if points or delimiter == "," else ".,"
     if not all(_DECIMALS_OR_THOUSANDS.fullmatch(cell) for _, cell in commas):
-        return ",", any(cell.count(".") > 1 and is_number(cell, ",") for _, cell in cells)
-    if in_millions:
-        return ".", True
+        # 1.163 is then no vote for the point, if it may be the thousands of a file with decimal commas.
+        n_points = sum(not _DECIMALS_OR_THOUSANDS.fullmatch(cell.replace(".", ",")) for cell in points)
+        return "." if n_points >= len(commas) else ","
+    # Only a separator of thousands can come twice, as in 1,234,567.
+    if len(points) >= len(commas) or any(cell.count(",") > 1 and is_number(cell, ".") for _, cell in cells):
+        return "."
     if delimiter == ";":  # Spreadsheets use it where the comma marks decimals.
-        return ",", False
+        return ","
     raise InputError(
         f'{name}: line {commas[0][0]:,} holds "{commas[0][1]}", where the comma may mark decimals or thousands. '
         "Save the file with decimal points and no thousands separators."

@@ -124,6 +124,8 @@ def _are_units(cells: list[str], header: list[str], columns: list[Column]) -> bo
     """Whether the line under a header has words, such as "kg" or "[m/s]", above the numbers."""
     if len(cells) != len(columns):
         return False
+    if set(cells) - {""} == {"-"}:  # The unit of a pure number.
+        return True
     filled = [cells[at] for at in _numeric(columns) if cells[at] not in (*MISSING, "1")]
     if not filled or any(is_number(cell) or re.fullmatch(r"\([\d.,]+\)", cell) for cell in filled):
         return False
@@ -191,15 +193,15 @@ def _judge_numbers(
         margin = (high - low) * (1 if has_enough_rows else 10)  # Few rows understate a column's range.
         is_far = bool(np.mean((high > low) & ((line < low - margin) | (line > high + margin))) > 0.5)
         is_ordered, is_even = bool(_in_order(line)), bool(_evenly_spaced(line))
-        alone_ordered = is_ordered and has_enough_rows and not _in_order(rows).any()
+        rarely_ordered = is_ordered and has_enough_rows and _in_order(rows).mean() < 0.1
         alone_even = is_even and has_enough_rows and not _evenly_spaced(rows).any()
     are_years = bool(_are_years(line)) and not _are_years(rows).any()
     if is_even and (is_far or is_whole_over_fractions):
         return "header"
     if is_ordered and (are_years or has_word_over_numbers or (is_far and is_whole_over_fractions)):
         return "header"
-    # By chance, one row in 2,500 has 7 numbers in order, and one of small integers in 5,000 has 6 evenly spaced.
-    if (alone_ordered and m >= (7 if is_far else 10)) or (alone_even and m >= 6):
+    # By chance, m numbers are in order once in m!/2 rows: one outlier in 60 for 5, and one row in 2 million for 10.
+    if (rarely_ordered and m >= (5 if is_far else 10)) or (alone_even and m >= 6):
         return "header"
     if not has_enough_rows or line.min() < 0:
         return "row"

@@ -68,6 +68,7 @@ def test_quoted_line_breaks_and_stray_quotes_may_share_a_file(monkeypatch, piece
         ("sample,400.5,410.5,420.5,430.5,440.5", X),
         ("sample,400.5,410.5,420.5,430.5,440.5", X[:4]),
         ("sample,443,490,560,665,842", X),
+        ("sample,1101.3,1105.9,1110.8,1115.2,1121.1", X),
         ("#sample,1,2,3,4,5", X),
     ],
 )
@@ -155,7 +156,9 @@ def test_thousands_separators(content):
     assert read(content).rows.tolist() == [[1163.9, 950], [2.5, 1200], [-1000000.5, 7]]
 
 
-@pytest.mark.parametrize("units", [",m,kg,s,°C,m/s", "-,[m],[kg],[-],[1],[K]", ",m,,,,kg", "text,ell,ell,rod,rod,1"])
+@pytest.mark.parametrize(
+    "units", [",m,kg,s,°C,m/s", "-,[m],[kg],[-],[1],[K]", ",m,,,,kg", ",-,-,-,-,-", "text,ell,ell,rod,rod,1"]
+)
 def test_row_of_units_is_named(units):
     table(",", ["name,a,b,c,d,e", units])
     with pytest.raises(InputError, match="line 2 looks like a row of units"):

@@ -32,7 +32,7 @@ def tables(draw):
     table=tables(),
     delimiter=st.sampled_from(",;\t| "),
     header=st.sampled_from(["none", "words", "years", "bands"]),
-    title=st.sampled_from(["", "# comment", "Results of 2024"]),
+    title=st.sampled_from(["", "# comment", "Results of the 3 surveys that were made in the spring of 2024"]),
     newline=st.sampled_from(["\n", "\r\n"]),
     numbers=st.sampled_from(["1163.9", "1163,9", "1,163.9", "1.163,9"]),
     is_quoted=st.booleans(),
@@ -68,9 +68,6 @@ def test_text(monkeypatch, table, delimiter, header, title, newline, numbers, is
         found = streamed("x.csv", id_column="0" if header == "none" else None)
     except InputError as refusal:
         assert "--header" in str(refusal) or "--delimiter" in str(refusal)
-        return
-    if found.fault:  # Between blanks, this title has the shape of a row with a word among its numbers.
-        assert (delimiter, title) == (" ", "Results of 2024") and found.fault[0] == 0
         return
     assert found.rows.tolist() == rows.tolist()
     assert found.ids in (ids, None if len(set(ids)) < len(ids) else ids)
