@@ -22,20 +22,20 @@ _CHECKPOINT = re.compile(r"[\w-]+-[0-9a-f]{24}")
 _TABLE_LOGS = {"_delta_log": "a Delta table", ".hoodie": "a Hudi table"}
 _NEVER_DATA = re.compile(r"\._|~\$|\.(DS_Store|git\w*|keep)$|_(SUCCESS|(common_)?metadata)$|.*(\.crc|_\$folder\$)$")
 _SET_ASIDE = re.compile(r"[._]|.*(\.(tmp|partial|bak)|~)$", re.IGNORECASE)
+_PROSE = re.compile(r"(readme|license)(\.(md|rst|txt))?", re.IGNORECASE)
 _PAPERWORK = re.compile(r"(readme|license|manifest)(\.|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Listing:
     shards: list[File]  # In natural order, so that part-2 comes before part-10.
-    passed_over: list[File] = field(default_factory=list)  # What is no shard, but might hold data.
+    passed_over: list[str] = field(default_factory=list)  # What is no shard but might hold data, by relative path.
 
     @property
     def notes(self) -> list[str]:
         if not self.passed_over:
             return []
-        names = quoted(file.name for file in self.passed_over)
-        return [f"Not taken for shards: {names}. Rename any that should be."]
+        return [f"Not taken for shards: {quoted(self.passed_over)}. Rename any that should be."]
 
 
 def find_shards(address: str) -> list[File]:
@@ -122,9 +122,11 @@ class _Search:
                 "Choose the shards with a quoted glob, such as 'data/*.parquet'."
             )
         taken = {*shards, *(path for path in papers if _begin_alike(files[path], files[shards[0]]))}
+        prose = {path for path in papers if _PROSE.fullmatch(_base(path))}
+        top = min(self._folders, key=len)
         return Listing(
             [file for path, file in files.items() if path in taken],
-            [file for path, file in files.items() if path not in taken],
+            [path.removeprefix(f"{top}/") for path in files if path not in taken and path not in prose],
         )
 
     def _visit(self, name: str, entry: dict[str, Any]) -> None:

@@ -42,11 +42,11 @@ def test_no_ordinary_name_hides_a_shard(suffix, source):
 
 def test_what_is_passed_over_is_named_unless_it_cannot_be_data():
     save("in/a.csv", "in/b.csv", "in/_old.csv")
-    for name in ("manifest.csv", "c.csv.bak", "c.json", ".DS_Store", "_SUCCESS", ".a.csv.crc"):
+    for name in ("manifest.csv", "c.csv.bak", "c.json", "README.md", ".DS_Store", "_SUCCESS", ".a.csv.crc"):
         Path("in", name).write_text("file,size\n")
     found = taken("in")
     np.testing.assert_array_equal(found.rows, X[:8])
-    assert '"in/_old.csv", "in/c.csv.bak", "in/c.json", "in/manifest.csv". Rename' in " ".join(found.notes)
+    assert 'shards: "_old.csv", "c.csv.bak", "c.json", "manifest.csv". Rename' in " ".join(found.notes)
 
 
 @pytest.mark.parametrize("source", ["in", "in/*"])
