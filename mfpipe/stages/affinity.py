@@ -46,7 +46,11 @@ class Heat:
     def __call__(self, edges: Sparse, own_scales: Array) -> Sparse:
         lengths = edges.data.astype(np.float64)
         theirs = self.graph.blocks.gather("scale", self.graph.cells.starts, edges.indices).astype(np.float64)
-        squares = self.bandwidth**2 if self.bandwidth else local_bandwidths(own_scales[entry_rows(edges)], theirs)
+        squares = (
+            np.clip(self.bandwidth, 1e-100, 1e100) ** 2
+            if self.bandwidth
+            else local_bandwidths(own_scales[entry_rows(edges)], theirs)
+        )
         return with_values(edges, heat_weights(lengths, squares))
 
     def of_block(self, lists: BlockedMatrix, block: int) -> Sparse:

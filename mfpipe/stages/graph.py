@@ -35,7 +35,7 @@ from mfpipe.stages.neighbors import neighbor_lists
 from mfpipe.stages.orphans import without_orphans
 from mfpipe.stages.partition import Cells
 from mfpipe.stages.search import Effort, Search, search_bytes
-from mfpipe.stages.strays import NEAREST, prune
+from mfpipe.stages.strays import CURVE, NEAREST, prune
 from mfpipe.stages.twins import without_twins
 from mfpipe.store import Checkpoint, Outputs, Step
 
@@ -137,7 +137,10 @@ def _graph_cost(size: Size) -> Cost:
 
 @stage(version=2, cost=_graph_cost)
 def graph(job: Job, prepare: Checkpoint, partition: Checkpoint, neighbors: Checkpoint, *, disconnected: str) -> Facts:
-    """Reads the neighbour lists. Writes what `Graph` describes."""
+    """Reads the neighbour lists. Writes what `Graph` describes.
+
+    The graph is `ragged` if strays were common, or a step in density was bridged. Either leaves some poor patches.
+    """
     cells, k, by_radius = Cells(partition), neighbors["k"], not neighbors["asked"]
     _require_distinct(cells, neighbors["asked"] or 1)
     # A graph that was given, or that holds all rows within a radius, cannot be searched for other neighbours.
@@ -187,7 +190,7 @@ def graph(job: Job, prepare: Checkpoint, partition: Checkpoint, neighbors: Check
         "largest_piece": int(sizes[0]),
         "smallest_piece": int(sizes[n_pieces - 1]),
         "novelty": dataclasses.asdict(pruned.novelty),
-        "common_strays": pruned.strict,
+        "ragged": pruned.strict or (pruned.dimension > CURVE and edges is not pruned.edges),
         "has_copies": cells.metric == "precomputed" and n_twins > 0,
         "has_orphans": has_orphans,
         "summary": {

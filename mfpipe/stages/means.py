@@ -65,15 +65,15 @@ def means_bytes(size: Size) -> float:
 def is_noisy(job: Job, graph: Graph, patches: Step, method: OnMeans) -> bool:
     """Whether the largest piece is a sheet, at some wider scale, and noise thickens these sampled `patches` of it.
 
-    Where strays were common, those that lay too near the sheet to be pruned are such noise, however few.
+    The poor patches of a ragged graph do as much harm, however few they are.
     """
     thickness = flatness(patches.read(0, "drops"), method.n_components)[1]
-    had_strays = graph.checkpoint["common_strays"]
-    if thickness <= CLEAN and not had_strays:
+    is_ragged = graph.checkpoint["ragged"]
+    if thickness <= CLEAN and not is_ragged:
         return False
     sample = _draw(job, graph, [0])
     wider = job.once("wider-scale", _wider_thickness, graph, sample, method, keep=False).read(0, "thickness")
-    return wider is not None and (wider < NOISELESS_GROWTH * thickness or (had_strays and wider < SAFELY_FLAT))
+    return wider is not None and (wider < NOISELESS_GROWTH * thickness or (is_ragged and wider < SAFELY_FLAT))
 
 
 def collapsed_pieces(job: Job, graph: Graph, coordinates: Callable[[int], Array]) -> list[int]:

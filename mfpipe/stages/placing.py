@@ -14,6 +14,7 @@ from mfpipe.stages.model import Model
 from mfpipe.stages.prepare import Preparation
 from mfpipe.store import Checkpoint, Chunk, Outputs, Step
 
+LONGEST_PADDING = 2**16  # Rows. The only chunk of a short array is padded to --block-rows, but no further than this.
 DRIFTED_SHARE = 0.05  # Of novel rows. The fit's own have a fifth of that.
 DRIFTED_NOVELTY = 1.5  # Of the typical row.
 
@@ -69,7 +70,7 @@ def as_chunks(ingest: Checkpoint, block: int, numbers: Array, columns: dict[str,
         shape = min(block_rows, ingest["n_rows"] - start), *column.shape[1:]
         filled = np.full(shape, np.nan if column.dtype.kind == "f" else -1, column.dtype)
         filled[numbers - start] = column
-        chunks[name] = Chunk(filled, ingest["n_rows"], block_rows)
+        chunks[name] = Chunk(filled, ingest["n_rows"], min(block_rows, max(ingest["n_rows"], LONGEST_PADDING)))
     return chunks
 
 

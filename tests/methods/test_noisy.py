@@ -48,10 +48,10 @@ def test_common_strays_make_no_short_circuit(method, seed):
     assert (result.summary["n_pieces"], result.summary["findings"]) == (1, [])
 
 
-@pytest.mark.parametrize("abrupt", [False, True])
-def test_a_sheet_whose_density_varies_a_thousand_times_stays_whole(abrupt):
-    rows, truth = uneven_sheet(30_000, abrupt=abrupt)
-    result = mfpipe.embed(rows)
+@pytest.mark.parametrize(("abrupt", "method"), [(False, "isomap"), (True, "isomap"), (True, "ltsa")])
+def test_a_sheet_whose_density_varies_a_thousand_times_stays_whole(abrupt, method):
+    rows, truth = uneven_sheet(30_000, abrupt=abrupt, seed=2)
+    result = mfpipe.embed(rows, method=method)
     assert result.summary["n_pieces"] == 1
     assert r_squared(result.to_numpy(), truth) >= 0.99
 
