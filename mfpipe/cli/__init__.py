@@ -20,7 +20,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     guard_stderr()
     try:
-        app(exit_on_error=False, print_error=False)
+        app(sys.argv[1:], exit_on_error=False, print_error=False)
     except CycloptsError as error:
         _fail(_without_credentials(str(error)), 2)
     except MfpipeError as error:

@@ -1,5 +1,6 @@
 """A made-up secret goes through every option that takes an address, and must turn up nowhere."""
 
+import gc
 import logging
 import sys
 import traceback
@@ -13,6 +14,7 @@ from mfpipe.addresses import Address
 from mfpipe.cli import main
 from mfpipe.execution import connection
 from mfpipe.io import web
+from mfpipe.pipeline import runner
 from mfpipe.store import patience
 from tests.helpers import free_port
 from tests.web import web_server
@@ -31,6 +33,8 @@ def host(monkeypatch, caplog):
     monkeypatch.setattr(web, "PAUSES", ())
     monkeypatch.setattr(patience, "PATIENCE_SECONDS", 0.1)
     monkeypatch.setattr(patience, "FIRST_CONTACT_SECONDS", 0.1)
+    monkeypatch.setattr(runner, "LEAST_RETRIES", 0)
+    monkeypatch.setattr(gc, "set_threshold", lambda _: None)
     monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.2)
     monkeypatch.setattr(sys, "stderr", sys.stderr)
     caplog.set_level(logging.INFO)
