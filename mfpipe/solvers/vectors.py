@@ -159,7 +159,7 @@ class InStore:
         if len(step.finished()) < self.n_parts:
             self.job.map(name, self.n_parts, _work_out, work(inner, block), self.sizes, keep=False)
         for each in inner._made:
-            each.files.remove(each.path)
+            each.files.tidy(each.path)
         self._unfreed[step] = weakref.ref(made := Pass(step))
         return Tall.of(made, block.width)
 
