@@ -19,10 +19,11 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Monitor
 from mfpipe.io.sources import address_of
 from mfpipe.io.writers import Sheet
-from mfpipe.pipeline.evaluate import estimate_dimension, evaluate, labels_of
+from mfpipe.pipeline.evaluate import estimate_dimension, evaluate
 from mfpipe.pipeline.export import export, sheet_of
 from mfpipe.pipeline.fit import fit, neighbor_graph
 from mfpipe.pipeline.fitted import Fitted
+from mfpipe.pipeline.labelling import labels_of
 from mfpipe.pipeline.ledger import ledger_sheet
 from mfpipe.pipeline.transform import Mapped, generate, invert, transform
 from mfpipe.settings import DEFAULT_STORE, Comparing, Reading, Resources, Sampling, Scoring, Searching, Settings
@@ -163,7 +164,7 @@ class Result:
         weakref.finalize(self._fitted, shutil.rmtree, folder, ignore_errors=True)
         embedding = zarr.create_array(f"{folder}/embedding", shape=(sheet.n_rows, len(sheet.columns)), dtype="float64")
         piece = zarr.create_array(f"{folder}/piece", shape=(sheet.n_rows,), dtype="int32")
-        pieces = sheet.parts(sheet.extras["piece"]) if "piece" in sheet.extras else itertools.repeat(0)
+        pieces = sheet.parts(sheet.extras["piece"]) if "piece" in sheet.extras else itertools.repeat(np.zeros(1))
         for values, numbers in zip(sheet.parts(sheet.values), pieces, strict=False):
             rows = slice(start, start := start + len(values))
             embedding[rows], piece[rows] = values, np.where(np.isnan(values[:, 0]), -1, numbers)
@@ -189,15 +190,18 @@ def embed(
 
     With no `store`, a path uses ./mfpipe.zarr, and an array uses a store in memory that goes when its result does.
     """
+    labels = _labels_in_memory(options)
     settings, target = Settings.parse(options), os.fspath(output) if output else None
     if prefect:
         from mfpipe import flows
 
+        if labels is not None:
+            raise InputError("A flow takes its labels from a column, a key or a file. Save them, and pass the path.")
         flows.embed(source, Store.at(store or DEFAULT_STORE).url, target, settings)
         return open(store or DEFAULT_STORE, settings.result_name)
     where = _store_for(source, store)
     try:
-        fitted = fit(source, where, settings, Monitor(), target)
+        fitted = fit(source, where, settings, Monitor(), target, labels)
     except BaseException:
         _discard_if_unnamed(where, store)
         raise
@@ -222,13 +226,19 @@ def compare(source: Any, *, store: Address | None = None, **options: Any) -> dic
     """Score several fits from one neighbour search. `method`, `n_neighbors` and `seed` take lists."""
     from mfpipe.pipeline.compare import compare
 
+    labels = _labels_in_memory(options)
     with _store_in_passing(source, store) as where:
-        return compare(source, where, Comparing.parse(options), Monitor())
+        return compare(source, where, Comparing.parse(options), Monitor(), labels)
 
 
 def open(store: Address = DEFAULT_STORE, name: str | None = None) -> Result:
     """A result in a store. `name` is needed only if there are several."""
     return Result(Fitted.open(Store.at(store), name))
+
+
+def _labels_in_memory(options: dict[str, Any]) -> Any:
+    """Take labels that are an array or the like out of the options, which hold only text and numbers."""
+    return None if isinstance(options.get("labels"), str | os.PathLike) else options.pop("labels", None)
 
 
 def _restore(url: str, pointer: dict[str, Any], files: dict[str, bytes] | None) -> Result:

@@ -10,10 +10,9 @@ from scipy.spatial import procrustes
 from mfpipe.errors import ConvergenceError, InputError
 from mfpipe.execution import Monitor, Stage
 from mfpipe.io.labels import Labels, load_labels
-from mfpipe.io.sources import open_source
 from mfpipe.methods import find_method
 from mfpipe.pipeline.evaluate import Evaluation, judge
-from mfpipe.pipeline.intake import take_in
+from mfpipe.pipeline.intake import open_input, take_in
 from mfpipe.pipeline.recipes import fitting_stages, refuse_unused
 from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.settings import SCORE_NEIGHBORS, Settings
@@ -50,7 +49,7 @@ def compare(source: Any, store: Store, settings: Any, monitor: Monitor, labels: 
     refuse_unused(settings, [*search, *itertools.chain(*recipes.values())], "any of these methods")
     single = {"method": settings.method[0], "n_neighbors": max(settings.n_neighbors), "seed": settings.seed[0]}
     first = Settings.parse(settings.model_dump() | single)
-    opened, spec = open_source(source, first), (settings.labels or None) if labels is None else labels
+    opened, spec = open_input(source, first), (settings.labels or None) if labels is None else labels
 
     def work(runner: Runner) -> dict[str, Any]:
         take_in(runner, opened, first, search)

@@ -9,10 +9,8 @@ import numpy as np
 from mfpipe.arrays import Array
 from mfpipe.execution import Monitor
 from mfpipe.io.labels import Labels
-from mfpipe.io.sources import open_source
 from mfpipe.pipeline.fitted import Fitted
-from mfpipe.pipeline.intake import take_in
-from mfpipe.pipeline.labelling import labels_of as labels_of
+from mfpipe.pipeline.intake import open_input, take_in
 from mfpipe.pipeline.recipes import dimension_stages
 from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.report.findings import find_problems
@@ -100,7 +98,7 @@ def _accuracy(found: dict[str, Checkpoint], space: str, labels: Labels) -> float
 
 def estimate_dimension(source: Any, store: Store, settings: Searching, monitor: Monitor) -> dict[str, Any]:
     """A later fit reuses the search."""
-    stages, opened = dimension_stages(settings), open_source(source, settings)
+    stages, opened = dimension_stages(settings), open_input(source, settings)
 
     def work(runner: Runner) -> dict[str, Any]:
         take_in(runner, opened, settings, stages)

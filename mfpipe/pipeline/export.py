@@ -15,7 +15,7 @@ from mfpipe.store import Checkpoint, Step
 
 
 def export(fitted: Fitted, output: str, resources: Resources, monitor: Monitor) -> None:
-    """Only the graph of a .h5ad file takes any computing, and so the store's lease."""
+    """Only the graph of a .h5ad file takes any computing."""
     check_output(output, WRITERS, fitted.inputs)
     if fitted.has_grown:
         write_sheet(output, ledger_sheet(fitted.store.files, fitted.pointer["shards"], sheet_of(fitted)))

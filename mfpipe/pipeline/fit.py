@@ -7,11 +7,11 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Monitor, Stage
 from mfpipe.io.labels import load_labels
 from mfpipe.io.outputs import check_output, staged
-from mfpipe.io.sources import Source, address_of, open_source
+from mfpipe.io.sources import Source, address_of
 from mfpipe.io.writers import WRITERS, write_npz
 from mfpipe.pipeline.export import edges_of, write_result
 from mfpipe.pipeline.fitted import Fitted
-from mfpipe.pipeline.intake import take_in
+from mfpipe.pipeline.intake import open_input, take_in
 from mfpipe.pipeline.ledger import entries
 from mfpipe.pipeline.recipes import graph_stages, stages_of
 from mfpipe.pipeline.runner import Runner, run_job
@@ -33,7 +33,7 @@ def fit(
     """
     if isinstance(labels, str | os.PathLike):
         settings, labels = settings.model_copy(update={"labels": os.fspath(labels)}), None
-    stages, opened = stages_of(settings), open_source(source, settings)
+    stages, opened = stages_of(settings), open_input(source, settings)
     if output:
         check_output(output, WRITERS, [address_of(source), store.url, settings.labels])
 
@@ -82,7 +82,7 @@ def fit_with(
 
 def neighbor_graph(source: Any, store: Store, settings: Searching, monitor: Monitor, output: str) -> dict[str, Any]:
     """Write the kNN graph alone, and return a summary. A later fit reuses the search."""
-    stages, opened = graph_stages(settings), open_source(source, settings)
+    stages, opened = graph_stages(settings), open_input(source, settings)
     check_output(output, [".npz"], [address_of(source), store.url, settings.labels])
 
     def work(runner: Runner) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from mfpipe.stages.inverse import inverse
 from mfpipe.stages.placing import drift_warning, place
 from mfpipe.stages.sampling import sample
 from mfpipe.store import Store
+from mfpipe.store.patience import FIRST_CONTACT_SECONDS, patiently
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def invert(fitted: Fitted, source: Any, store: Store, reading: Reading, monitor:
     # The blocks must suit the rows that come out, which are far wider than those that go in.
     block_rows = reading.block_rows or rows_per_block(2**30, 2 * fitted.summary["n_columns"])
     reading = _with_fits_tolerance(fitted, reading).model_copy(update={"block_rows": block_rows})
-    opened = open_like(
+    opened = _open_like(
         source, reading, {"columns": axis_names(name, d), "id_column": fitted.summary["id_column"]}, strict=False
     )
     _require_columns(opened, d, f"the result {name!r} has {d} axes")
@@ -78,13 +79,13 @@ def open_new_rows(fitted: Fitted, source: Any, reading: Reading) -> Source:
     reading = _with_fits_tolerance(fitted, reading)
     like = {"key": settings["key"], "columns": summary["columns"], "id_column": summary["id_column"]}
     like |= {name: settings.get(name) for name in ("delimiter", "header")}
-    opened = open_like(source, reading, like)
+    opened = _open_like(source, reading, like)
     if (
         opened.first.n_columns != summary["n_columns"]
         and settings["columns"]
         and not (summary["columns"] or reading.columns)
     ):
-        opened = open_like(source, reading.model_copy(update={"columns": settings["columns"]}), like)  # By number.
+        opened = _open_like(source, reading.model_copy(update={"columns": settings["columns"]}), like)  # By number.
     _require_columns(
         opened, summary["n_columns"], f"the result {summary['name']!r} was fitted on {summary['n_columns']:,}"
     )
@@ -102,6 +103,10 @@ def apply(runner: Runner, fitted: Fitted, opened: Source, stage: Stage) -> None:
         runner.options["metric"] = "euclidean"  # Any finite coordinates are valid.
     take_in(runner, opened, opened.reading, [stage])
     runner.run(stage)
+
+
+def _open_like(source: Any, reading: Reading, like: dict[str, Any], strict: bool = True) -> Source:
+    return patiently(partial(open_like, source, reading, like, strict), FIRST_CONTACT_SECONDS)
 
 
 def _with_fits_tolerance(fitted: Fitted, reading: Reading) -> Reading:

@@ -9,7 +9,7 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Monitor, Stage
 from mfpipe.io.files import File
 from mfpipe.io.outputs import check_output
-from mfpipe.io.shards import find_shards
+from mfpipe.io.shards import list_shards
 from mfpipe.io.sources import Source, address_of, open_source
 from mfpipe.io.writers import WRITERS
 from mfpipe.pipeline.export import sheet_of, write_sheet
@@ -54,11 +54,12 @@ class _Update:
         self.refitted = self.postponed = False
 
     def run(self, output: str | None) -> dict[str, Any]:
-        files = {address_of(file.url) or "": file for file in find_shards(self.source)}
+        listing = list_shards(self.source)
+        files = {address_of(file.url) or "": file for file in listing.shards}
         fitted = self._fitted(files)
         removed = sorted({entry["address"] for entry in fitted.pointer["shards"]} - set(files))
         fitted = self._place_all(fitted, files)
-        mended = set()
+        mended: set[str] = set()
         while output:
             try:
                 self._write(fitted, output)
@@ -71,7 +72,8 @@ class _Update:
                 culprit.report_damage()
                 mended.add(culprit.key)
                 fitted = self._place_all(fitted, files)
-        return self._summary(fitted, removed)
+        summary = self._summary(fitted, removed)
+        return summary | {"notes": summary["notes"] + listing.notes}
 
     def _place_all(self, fitted: Fitted, files: dict[str, File]) -> Fitted:
         """Place the shards that are new or changed, and those whose stored rows have been found damaged."""

@@ -1,5 +1,6 @@
 """The state of a long loop in one task, saved now and then so that the loop can be resumed."""
 
+import contextlib
 import time
 from typing import Any
 
@@ -31,6 +32,7 @@ class Saver:
             started = time.monotonic()
             self._state.write(turn, outputs)
             for earlier in self._state.finished() - {turn}:
-                self._state.discard(earlier)
+                with contextlib.suppress(PermissionError):  # The latest state is the one that counts.
+                    self._state.discard(earlier)
                 self._state.free(earlier)
             self._due = started + WORK_PER_SAVE * (time.monotonic() - started)
