@@ -8,12 +8,12 @@ from mfpipe.settings import flag
 
 GROUPS = {
     "Where the work runs": settings.Resources,
-    "Reading an input": settings.Reading,
-    "The neighbour graph": settings.Searching,
+    "Reading an input": settings.InputOptions,
+    "The neighbour graph": settings.GraphOptions,
     "A fit: `run`, `plan`, `compare`, `serve` and the flows": settings.Settings,
-    "`serve` and the `update` flow": settings.Serving,
-    "`sample`": settings.Sampling,
-    "`gc`": settings.Tidying,
+    "`serve` and the `update` flow": settings.ServeOptions,
+    "`sample`": settings.SampleOptions,
+    "`gc`": settings.GcOptions,
 }
 INTRODUCTION = """# Options
 

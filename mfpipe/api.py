@@ -18,16 +18,25 @@ from mfpipe.arrays import Array, Rows, entry_rows, stack
 from mfpipe.errors import InputError
 from mfpipe.execution import Monitor
 from mfpipe.io.sources import address_of
-from mfpipe.io.writers import Sheet
+from mfpipe.io.writers.formats import Sheet
 from mfpipe.pipeline.evaluate import estimate_dimension, evaluate
 from mfpipe.pipeline.export import export, sheet_of
 from mfpipe.pipeline.fit import fit, neighbor_graph
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.labelling import labels_of
-from mfpipe.pipeline.ledger import ledger_sheet
+from mfpipe.pipeline.shard_index import ledger_sheet
 from mfpipe.pipeline.transform import Mapped, generate, invert, transform
-from mfpipe.settings import DEFAULT_STORE, Comparing, Reading, Resources, Sampling, Scoring, Searching, Settings
-from mfpipe.stages.placing import drift_warning
+from mfpipe.settings import (
+    DEFAULT_STORE,
+    CompareOptions,
+    GraphOptions,
+    InputOptions,
+    Resources,
+    SampleOptions,
+    ScoreOptions,
+    Settings,
+)
+from mfpipe.stages.placement.transform import drift_warning
 from mfpipe.store import Store
 
 if TYPE_CHECKING:
@@ -105,20 +114,20 @@ class Result:
 
     def sample(self, rows: int, *, output: Address | None = None, **options: Any) -> Any:
         """(rows, n_columns) new rows from a VAE or a normalizing flow. `seed` picks the draw."""
-        settings = Sampling.parse(options | {"rows": rows})
+        settings = SampleOptions.parse(options | {"rows": rows})
         with self._working_store(passing=not output and not settings.scheduler) as store:
             made = generate(self._fitted, store, settings, Monitor(), os.fspath(output) if output else None)
         return made.summary if output else made.arrays["values"]
 
     def evaluate(self, labels: Any = None, **options: Any) -> dict[str, Any]:
         """What `mfpipe evaluate --json` prints. `labels` is a column, a key, a file, or one label for each row."""
-        return evaluate(self._fitted, labels_of(self._fitted, labels), Scoring.parse(options), Monitor()).figures
+        return evaluate(self._fitted, labels_of(self._fitted, labels), ScoreOptions.parse(options), Monitor()).figures
 
     def report(self, output: Address, labels: Any = None, **options: Any) -> None:
         """Write one .html page with the findings, or the picture alone as .png, .svg or .pdf."""
         from mfpipe.pipeline.reporting import report
 
-        report(self._fitted, os.fspath(output), labels_of(self._fitted, labels), Scoring.parse(options), Monitor())
+        report(self._fitted, os.fspath(output), labels_of(self._fitted, labels), ScoreOptions.parse(options), Monitor())
 
     def export(self, output: Address) -> None:
         """Write the coordinates to a file, in the format that its suffix names."""
@@ -137,7 +146,7 @@ class Result:
         options: dict[str, Any],
         array: str = "values",
     ) -> Any:
-        reading = Reading.parse(options)
+        reading = InputOptions.parse(options)
         with self._working_store(passing=address_of(source) is None and not reading.scheduler) as store:
             mapped = job(self._fitted, source, store, reading, Monitor(), os.fspath(output) if output else None)
         if array == "values" and mapped.summary.get("drift", {}).get("drifted"):
@@ -212,14 +221,14 @@ def embed(
 def graph(source: Any, *, store: Address | None = None, **options: Any) -> sp.csr_matrix:
     """The kNN graph of `source`: (n, n), with true distances and no row its own neighbour."""
     with _store_in_passing(source, store) as where, tempfile.TemporaryDirectory() as folder:
-        neighbor_graph(source, where, Searching.parse(options), Monitor(), f"{folder}/graph.npz")
+        neighbor_graph(source, where, GraphOptions.parse(options), Monitor(), f"{folder}/graph.npz")
         return sp.load_npz(f"{folder}/graph.npz")
 
 
 def dimension(source: Any, *, store: Address | None = None, **options: Any) -> dict[str, Any]:
     """The intrinsic dimension: `mle`, `two_nn`, `suggested`, and the estimates at several `scales`."""
     with _store_in_passing(source, store) as where:
-        return estimate_dimension(source, where, Searching.parse(options), Monitor())
+        return estimate_dimension(source, where, GraphOptions.parse(options), Monitor())
 
 
 def compare(source: Any, *, store: Address | None = None, **options: Any) -> dict[str, Any]:
@@ -228,7 +237,7 @@ def compare(source: Any, *, store: Address | None = None, **options: Any) -> dic
 
     labels = _labels_in_memory(options)
     with _store_in_passing(source, store) as where:
-        return compare(source, where, Comparing.parse(options), Monitor(), labels)
+        return compare(source, where, CompareOptions.parse(options), Monitor(), labels)
 
 
 def open(store: Address = DEFAULT_STORE, name: str | None = None) -> Result:

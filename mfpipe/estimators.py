@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mfpipe.api import embed
 from mfpipe.arrays import Array, Rows
 from mfpipe.errors import InputError
-from mfpipe.kernels.hashing import first_copies
-from mfpipe.stages.ingest import as_floats
+from mfpipe.kernels.neighbors.hashing import first_copies
+from mfpipe.stages.input.ingest import as_floats
 
 DEFAULT_NEIGHBORS = 12
 METRIC_NAMES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}

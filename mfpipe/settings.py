@@ -127,7 +127,7 @@ class Resources(Options):
     )
 
 
-class Reading(Resources):
+class InputOptions(Resources):
     """How an input is read."""
 
     key: str | None = Field(None, description="Which array of an HDF5, Zarr or AnnData input, such as obsm/X_pca.")
@@ -150,7 +150,7 @@ class Reading(Resources):
     block_rows: Count | None = Field(None, description="Rows in a block. Default: from the input's shape.")
 
 
-class Searching(Reading):
+class GraphOptions(InputOptions):
     """How the neighbour graph is made."""
 
     n_neighbors: Count | None = Field(
@@ -182,7 +182,7 @@ class Searching(Reading):
             raise InputError("--pca needs rows, but --metric precomputed gives distances. Leave one of them out.")
 
 
-class Settings(Searching):
+class Settings(GraphOptions):
     """Everything that a fit can be told."""
 
     method: MethodName = Field("isomap", description="The embedding method.")
@@ -254,36 +254,36 @@ class Settings(Searching):
         return self.name or self.method
 
 
-class Updating(Settings):
+class UpdateOptions(Settings):
     refit: bool = Field(False, description="Fit again on all shards, and turn the result onto the earlier coordinates.")
 
 
-class Serving(Updating):
+class ServeOptions(UpdateOptions):
     cron: str | None = Field(None, description='When to run, in UTC. "0 2 * * *" is 02:00 each night.')
 
 
-class Choosing(Resources):
+class ResultOptions(Resources):
     """Which result to read."""
 
     name: str | None = Field(None, description="The result's name. Needed only if the store has several.")
 
 
-class Placing(Choosing, Reading):
+class TransformOptions(ResultOptions, InputOptions):
     """How new rows are read. The fit's own key, columns and --invalid apply unless these are given."""
 
 
-class Sampling(Choosing):
+class SampleOptions(ResultOptions):
     rows: Count = Field(1000, description="How many rows to generate.")
     seed: int = Field(0, ge=0, lt=2**31, description="Seed of the draw.")
 
 
-class Scoring(Resources):
+class ScoreOptions(Resources):
     score_neighbors: Count = Field(
         SCORE_NEIGHBORS, description="Neighbours that the scores look at, whatever the fit's --n-neighbors."
     )
 
 
-class Judging(Choosing, Scoring):
+class EvaluateOptions(ResultOptions, ScoreOptions):
     labels: str | None = Field(None, description=LABELS + " Default: the fit's.")
 
 
@@ -295,8 +295,8 @@ def _several(values: Any) -> Any:
 Several = BeforeValidator(_several)
 
 # The options of a fit, of which three take lists.
-Comparing: Any = create_model(
-    "Comparing",
+CompareOptions: Any = create_model(
+    "CompareOptions",
     __base__=Settings,
     method=(
         Annotated[list[MethodName], Several],
@@ -313,11 +313,11 @@ Comparing: Any = create_model(
 )
 
 
-class Tidying(Options):
+class GcOptions(Options):
     dry_run: bool = Field(False, description="Only list what would be freed.")
 
 
-class Demo(Options):
+class DemoOptions(Options):
     rows: int = Field(50_000, ge=500, le=5_000_000, description="Rows on the roll.")
     method: MethodName = Field("isomap", description="The embedding method.")
 

@@ -6,8 +6,10 @@ import pytest
 
 from mfpipe.execution import Cost, Job, Monitor, Size
 from mfpipe.execution.local import LocalExecutor
-from mfpipe.solvers import paths, spectral, split
-from mfpipe.solvers.blocked import BlockedMatrix
+from mfpipe.solvers.blocked_matrix import BlockedMatrix
+from mfpipe.solvers.eigen import driver as spectral
+from mfpipe.solvers.eigen import out_of_core as split
+from mfpipe.solvers.graph import shortest_paths as paths
 from mfpipe.store import Checkpoint, Store
 
 SIZE = Size(1000, 3, 100, 12, 1000, 100, 12, 12, {}, memory=2**32)

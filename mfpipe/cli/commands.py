@@ -14,18 +14,18 @@ from mfpipe.cli.printing import show
 from mfpipe.errors import InputError
 from mfpipe.settings import (
     DEFAULT_STORE,
-    Choosing,
-    Comparing,
-    Demo,
-    Judging,
+    CompareOptions,
+    DemoOptions,
+    EvaluateOptions,
+    GcOptions,
+    GraphOptions,
     Options,
-    Placing,
-    Sampling,
-    Searching,
-    Serving,
+    ResultOptions,
+    SampleOptions,
+    ServeOptions,
     Settings,
-    Tidying,
-    Updating,
+    TransformOptions,
+    UpdateOptions,
 )
 
 app = App(
@@ -39,8 +39,8 @@ app = App(
 
 
 @app.command(sort_key=0)
-@takes(Demo, "output")
-def demo(request: Request[Demo]) -> None:
+@takes(DemoOptions, "output")
+def demo(request: Request[DemoOptions]) -> None:
     """Make a Swiss roll, embed it, print the quality and save a picture."""
     from mfpipe.cli.progress import terminal_monitor
     from mfpipe.pipeline.demo import FOLDER, run_demo
@@ -84,8 +84,8 @@ def plan(request: Request[Settings]) -> None:
 
 
 @app.command(sort_key=3)
-@takes(Searching, "source!", "output!")
-def graph(request: Request[Searching]) -> None:
+@takes(GraphOptions, "source!", "output!")
+def graph(request: Request[GraphOptions]) -> None:
     """Write the kNN graph alone, as a SciPy CSR matrix in a .npz file."""
     from mfpipe.cli.progress import terminal_monitor
     from mfpipe.pipeline.fit import neighbor_graph
@@ -98,8 +98,8 @@ def graph(request: Request[Searching]) -> None:
 
 
 @app.command(sort_key=4)
-@takes(Placing, "source!", "output!")
-def transform(request: Request[Placing]) -> None:
+@takes(TransformOptions, "source!", "output!")
+def transform(request: Request[TransformOptions]) -> None:
     """Place new rows with a fitted result, and score how novel each is."""
     from mfpipe.pipeline.transform import transform
 
@@ -107,8 +107,8 @@ def transform(request: Request[Placing]) -> None:
 
 
 @app.command(sort_key=5)
-@takes(Placing, "source!", "output!")
-def inverse(request: Request[Placing]) -> None:
+@takes(TransformOptions, "source!", "output!")
+def inverse(request: Request[TransformOptions]) -> None:
     """Take coordinates back to the input space."""
     from mfpipe.pipeline.transform import invert
 
@@ -116,8 +116,8 @@ def inverse(request: Request[Placing]) -> None:
 
 
 @app.command(sort_key=5)
-@takes(Sampling, "output!")
-def sample(request: Request[Sampling]) -> None:
+@takes(SampleOptions, "output!")
+def sample(request: Request[SampleOptions]) -> None:
     """Generate new rows from a vae or normalizing-flow result."""
     from mfpipe.cli.progress import terminal_monitor
     from mfpipe.pipeline.transform import generate
@@ -127,7 +127,7 @@ def sample(request: Request[Sampling]) -> None:
     show(request, made.summary, printing.describe_mapping)
 
 
-def _map_rows(job: Callable[..., Any], request: Request[Placing]) -> None:
+def _map_rows(job: Callable[..., Any], request: Request[TransformOptions]) -> None:
     from mfpipe.cli.progress import terminal_monitor
 
     fitted = _result_of(request)
@@ -136,8 +136,8 @@ def _map_rows(job: Callable[..., Any], request: Request[Placing]) -> None:
 
 
 @app.command(sort_key=6)
-@takes(Searching, "source!")
-def dimension(request: Request[Searching]) -> None:
+@takes(GraphOptions, "source!")
+def dimension(request: Request[GraphOptions]) -> None:
     """Estimate the intrinsic dimension, at several scales."""
     from mfpipe.cli.progress import terminal_monitor
     from mfpipe.pipeline.evaluate import estimate_dimension
@@ -148,8 +148,8 @@ def dimension(request: Request[Searching]) -> None:
 
 
 @app.command(sort_key=6)
-@takes(Judging)
-def evaluate(request: Request[Judging]) -> None:
+@takes(EvaluateOptions)
+def evaluate(request: Request[EvaluateOptions]) -> None:
     """Score a result beside PCA, and say what is wrong with it."""
     from mfpipe.cli.progress import terminal_monitor
     from mfpipe.pipeline.evaluate import evaluate
@@ -161,8 +161,8 @@ def evaluate(request: Request[Judging]) -> None:
 
 
 @app.command(sort_key=7)
-@takes(Judging, "output!")
-def report(request: Request[Judging]) -> None:
+@takes(EvaluateOptions, "output!")
+def report(request: Request[EvaluateOptions]) -> None:
     """Write a result's findings, picture and scores as one .html file, or the picture alone as .png, .svg or .pdf."""
     from mfpipe.cli.progress import terminal_monitor
     from mfpipe.pipeline.labelling import labels_of
@@ -176,7 +176,7 @@ def report(request: Request[Judging]) -> None:
 
 
 @app.command(sort_key=7)
-@takes(Comparing, "source!")
+@takes(CompareOptions, "source!")
 def compare(request: Request[Any]) -> None:
     """Try several methods, values of k and seeds on one neighbour search."""
     from mfpipe.cli.progress import terminal_monitor
@@ -195,21 +195,21 @@ def _result_of(request: Request[Any]) -> Any:
 
 
 @app.command(sort_key=9)
-@takes(Serving, "source!", "output")
-def serve(request: Request[Serving]) -> None:
+@takes(ServeOptions, "source!", "output")
+def serve(request: Request[ServeOptions]) -> None:
     """Keep a result up to date on a schedule: fit once, then place the new shards of INPUT."""
     if not request.settings.cron:
         raise InputError('Say when to run with --cron, such as "0 2 * * *" for 02:00 UTC each night.')
     from mfpipe.cli.progress import LineMonitor
     from mfpipe.flows.serving import serve
 
-    settings = Updating.parse(request.settings.model_dump(exclude_unset=True, exclude={"cron"}))
+    settings = UpdateOptions.parse(request.settings.model_dump(exclude_unset=True, exclude={"cron"}))
     serve(request.source, request.store, request.output, settings, request.settings.cron, LineMonitor().say)
 
 
 @app.command(sort_key=8)
-@takes(Choosing, "output!")
-def export(request: Request[Choosing]) -> None:
+@takes(ResultOptions, "output!")
+def export(request: Request[ResultOptions]) -> None:
     """Write a stored result as .npy, .zarr, .parquet, .csv or .h5ad."""
     from mfpipe.cli.progress import terminal_monitor
     from mfpipe.pipeline.export import export
@@ -223,29 +223,29 @@ def export(request: Request[Choosing]) -> None:
 @takes(Options)
 def status(request: Request[Options]) -> None:
     """List the results and checkpoints in a store."""
-    from mfpipe.pipeline import care
+    from mfpipe.pipeline import maintenance
     from mfpipe.store import Store
 
-    show(request, care.status(Store.at(request.store)), printing.describe_status)
+    show(request, maintenance.status(Store.at(request.store)), printing.describe_status)
 
 
 @app.command(sort_key=11)
 @takes(Options)
 def verify(request: Request[Options]) -> None:
     """Check a store against its checksums. Exits with 1 if anything is damaged."""
-    from mfpipe.pipeline import care
+    from mfpipe.pipeline import maintenance
     from mfpipe.store import Store
 
-    found = care.verify(Store.at(request.store))
+    found = maintenance.verify(Store.at(request.store))
     show(request, found, printing.describe_verify)
     sys.exit(0 if found["ok"] else 1)
 
 
 @app.command(name="gc", sort_key=12)
-@takes(Tidying)
-def collect_garbage(request: Request[Tidying]) -> None:
+@takes(GcOptions)
+def collect_garbage(request: Request[GcOptions]) -> None:
     """Free the checkpoints that no result needs."""
-    from mfpipe.pipeline import care
+    from mfpipe.pipeline import maintenance
     from mfpipe.store import Store
 
-    show(request, care.collect_garbage(Store.at(request.store), request.settings.dry_run), printing.describe_gc)
+    show(request, maintenance.collect_garbage(Store.at(request.store), request.settings.dry_run), printing.describe_gc)

@@ -11,7 +11,7 @@ from cyclopts import Parameter
 from pydantic.fields import FieldInfo
 
 from mfpipe.errors import InputError
-from mfpipe.settings import DEFAULT_STORE, Choosing, Options, Serving, read_config
+from mfpipe.settings import DEFAULT_STORE, Options, ResultOptions, ServeOptions, read_config
 
 COMMON: dict[str, Any] = {
     "source": Annotated[str | None, Parameter(name="INPUT", help="The data: a path or URL.")],
@@ -87,11 +87,13 @@ def describe(field: FieldInfo) -> str:
 
 def _of_use(values: dict[str, Any], model: type[Options], common: list[str]) -> dict[str, Any]:
     """Every command accepts the file that describes a fit, and takes from it what applies."""
-    known = {*Serving.model_fields, *COMMON}
+    known = {*ServeOptions.model_fields, *COMMON}
     wanted = {*model.model_fields, *common}
-    if issubclass(model, Choosing) and values.keys() & (Serving.model_fields.keys() - model.model_fields.keys()):
+    if issubclass(model, ResultOptions) and values.keys() & (
+        ServeOptions.model_fields.keys() - model.model_fields.keys()
+    ):
         # The fit's input and output are not this command's, and what it needs of the fit is in the store.
-        values, wanted = {"name": values.get("method")} | values, {"store", "json", *Choosing.model_fields}
+        values, wanted = {"name": values.get("method")} | values, {"store", "json", *ResultOptions.model_fields}
     return {name: value for name, value in values.items() if name in wanted or name not in known}
 
 

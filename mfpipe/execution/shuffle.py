@@ -20,7 +20,7 @@ FAN_IN = 256
 
 
 @dataclass(frozen=True)
-class Mail:
+class Shuffled:
     """Rows on their way. Each block of the step holds one segment for each `span` consecutive targets."""
 
     step: Step
@@ -39,18 +39,18 @@ class Mail:
         return {name: stack([part.pop(0) for part in parts]) for name in names}
 
 
-def shuffle(job: Job, name: str, n_sources: int, n_targets: int, send: Send) -> Mail:
+def shuffle(job: Job, name: str, n_sources: int, n_targets: int, send: Send) -> Shuffled:
     """Call `send(source)`, which returns each row's target block and the rows, for every source block."""
     rounds = 1 if n_sources <= FAN_IN else max(1, math.ceil(math.log(n_targets, FAN_IN)))
     radix = math.ceil(n_targets ** (1 / rounds))
     span = radix ** (rounds - 1)
-    mail = Mail(job.map(name, n_sources, _send, send, radix, span, keep=False), n_sources, radix, span)
-    while mail.span > 1:
+    shuffled = Shuffled(job.map(name, n_sources, _send, send, radix, span, keep=False), n_sources, radix, span)
+    while shuffled.span > 1:
         # A relay takes one segment from each of `radix` sources, about a block in all, and cuts it finer.
-        n_groups, n_relays = math.ceil(n_targets / mail.span), math.ceil(mail.n_sources / radix)
-        step = job.map(f"{name}-{mail.span}", n_groups * n_relays, _relay, mail, n_relays, keep=False)
-        mail = Mail(step, n_relays, radix, mail.span // radix)
-    return mail
+        n_groups, n_relays = math.ceil(n_targets / shuffled.span), math.ceil(shuffled.n_sources / radix)
+        step = job.map(f"{name}-{shuffled.span}", n_groups * n_relays, _relay, shuffled, n_relays, keep=False)
+        shuffled = Shuffled(step, n_relays, radix, shuffled.span // radix)
+    return shuffled
 
 
 def _send(send: Send, radix: int, span: int, source: int) -> Outputs:
@@ -58,11 +58,11 @@ def _send(send: Send, radix: int, span: int, source: int) -> Outputs:
     return _segmented(columns | {"target": targets.astype(np.int32)}, radix, span)
 
 
-def _relay(mail: Mail, n_relays: int, block: int) -> Outputs:
+def _relay(shuffled: Shuffled, n_relays: int, block: int) -> Outputs:
     group, relay = divmod(block, n_relays)
-    radix = mail.n_segments
-    columns = mail.read(group, range(relay * radix, min((relay + 1) * radix, mail.n_sources)))
-    return _segmented(columns, radix, mail.span // radix)
+    radix = shuffled.n_segments
+    columns = shuffled.read(group, range(relay * radix, min((relay + 1) * radix, shuffled.n_sources)))
+    return _segmented(columns, radix, shuffled.span // radix)
 
 
 def _segmented(columns: Columns, radix: int, span: int) -> Outputs:

@@ -17,7 +17,7 @@ from mfpipe.pipeline.labelling import labels_of
 from mfpipe.pipeline.reporting import picture
 from mfpipe.pipeline.update import update_result
 from mfpipe.report.picture import as_data_url
-from mfpipe.settings import DEFAULT_STORE, Resources, Scoring, Settings, Updating
+from mfpipe.settings import DEFAULT_STORE, Resources, ScoreOptions, Settings, UpdateOptions
 from mfpipe.store import Store
 
 
@@ -51,7 +51,7 @@ def _plain(parameters: dict[str, Any]) -> dict[str, Any]:
     """Paths as text, and settings as checked JSON."""
     plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in parameters.items()}
     if settings := plain.get("settings"):
-        checked = settings if isinstance(settings, Settings) else Updating.parse(dict(settings), filled_in=True)
+        checked = settings if isinstance(settings, Settings) else UpdateOptions.parse(dict(settings), filled_in=True)
         plain["settings"] = checked.changed
     return plain
 
@@ -65,7 +65,7 @@ def _judged(fitted: Fitted, summary: dict[str, Any], settings: Settings, monitor
     try:
         labels = labels_of(fitted, None)
         monitor.attach_picture(as_data_url(picture(fitted, labels, dpi=80)))
-        scoring = Scoring.parse(settings.model_dump(include=set(Resources.model_fields)))
+        scoring = ScoreOptions.parse(settings.model_dump(include=set(Resources.model_fields)))
         figures = evaluate(fitted, labels, scoring, Monitor()).figures
     except (MfpipeError, OSError) as error:
         monitor.say(f"The result was not scored. {error}")
@@ -93,10 +93,10 @@ def embed(
 
 @_flow
 def update(
-    source: str, store: str = DEFAULT_STORE, output: str | None = None, settings: Updating | None = None
+    source: str, store: str = DEFAULT_STORE, output: str | None = None, settings: UpdateOptions | None = None
 ) -> dict[str, Any]:
     """Fit if the store has no result, and otherwise place only the new or changed shards. Returns the summary."""
-    monitor, given = PrefectMonitor(), _given(Updating, settings)
+    monitor, given = PrefectMonitor(), _given(UpdateOptions, settings)
     summary = update_result(source, Store.at(store), given, monitor, output)
     if summary["fitted"]:
         summary |= _judged(Fitted.open(Store.at(store), summary["name"]), summary, given, monitor)

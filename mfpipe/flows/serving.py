@@ -12,16 +12,16 @@ from prefect.types.entrypoint import EntrypointType
 from mfpipe.errors import InputError
 from mfpipe.flows.definitions import update
 from mfpipe.flows.server import own_server
-from mfpipe.io.outputs import check_output
 from mfpipe.io.sources import address_of
-from mfpipe.io.writers import WRITERS
+from mfpipe.io.writers.destination import check_output
+from mfpipe.io.writers.formats import WRITERS
 from mfpipe.pipeline.recipes import stages_of
-from mfpipe.settings import Updating
+from mfpipe.settings import UpdateOptions
 from mfpipe.store import Store
 
 
 def serve(
-    source: str, store: str, output: str | None, settings: Updating, cron: str, say: Callable[[str], None]
+    source: str, store: str, output: str | None, settings: UpdateOptions, cron: str, say: Callable[[str], None]
 ) -> None:
     """Until interrupted. What would fail on every run is refused now, and not in the middle of the night."""
     try:

@@ -13,7 +13,7 @@ from mfpipe.errors import InputError
 from mfpipe.io.columns import Column, choose, describe_cells, is_id_name, quoted, to_number
 from mfpipe.io.ids import is_bytes, to_text, type_name
 from mfpipe.io.table import Batch, Layout
-from mfpipe.settings import Reading
+from mfpipe.settings import InputOptions
 
 HEAD_ROWS = 256
 _ELEMENT = re.compile(r"(.*)\[(\d+)\]")
@@ -26,7 +26,7 @@ type Fault = tuple[int, int | None, str]
 class Picker(Layout):
     """The columns to take, chosen from the first rows. Element i of a list column "v" is the column "v[i]"."""
 
-    def __init__(self, name: str, head: Mapping[str, Any], index: Collection[str], reading: Reading) -> None:
+    def __init__(self, name: str, head: Mapping[str, Any], index: Collection[str], reading: InputOptions) -> None:
         self.name = name
         described = [_describe(title, values, title in index) for title, values in head.items()]
         lists = [column.name for column in described if column.kind == "vector"]

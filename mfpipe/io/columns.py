@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from mfpipe.errors import InputError
-from mfpipe.settings import Reading
+from mfpipe.settings import InputOptions
 
 # A "packed" column holds vectors in a form that cannot be read, such as text or a struct.
 type Kind = Literal["integer", "real", "vector", "packed", "flag", "text", "other"]
@@ -119,7 +119,7 @@ def describe_cells(name: str, cells: Sequence[str], decimal: str = ".") -> Colum
     return Column(name, "integer", [int(cell) for cell in numbers])
 
 
-def choose(name: str, columns: Sequence[Column], reading: Reading, named: bool = True) -> Choice:
+def choose(name: str, columns: Sequence[Column], reading: InputOptions, named: bool = True) -> Choice:
     """Follow the options, and fill in what they leave open. Columns that are not `named` go by number."""
     names = [column.name for column in columns] if named else None
     features = find_columns(name, names, len(columns), reading.columns) if reading.columns else []

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import fsspec
 
-from mfpipe.io.writers import OUR_MARK
+from mfpipe.io.writers.formats import OUR_MARK
 
 SAMPLE_BYTES = 2**16
 H5AD_MARK = "written_by_mfpipe"

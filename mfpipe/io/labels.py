@@ -14,10 +14,10 @@ from mfpipe.arrays import Array, tiles
 from mfpipe.errors import InputError
 from mfpipe.io.columns import to_number
 from mfpipe.io.files import File
-from mfpipe.io.npy import read_header
+from mfpipe.io.readers.npy import read_header
 from mfpipe.io.sources import Source
 from mfpipe.io.table import Stream
-from mfpipe.settings import Reading
+from mfpipe.settings import InputOptions
 
 BATCH_ROWS = 2**16
 MOST_NUMBERED_CLASSES = 1000
@@ -34,7 +34,7 @@ class Labels:
         return [[*self.names, ""][value] if self.names else f"{value:.6g}" for value in self.values[rows]]
 
 
-def load_labels(source: Any, spec: Any, reading: Reading, n_rows: int, files: list[File] | None = None) -> Labels:
+def load_labels(source: Any, spec: Any, reading: InputOptions, n_rows: int, files: list[File] | None = None) -> Labels:
     """`spec` is a column or key of the source, a file, or in Python the labels themselves."""
     if isinstance(spec, str | os.PathLike):
         if source is None and not labels_file(os.fspath(spec)):
@@ -98,7 +98,7 @@ def _classes(coded: list[tuple[Array, Array]]) -> Labels:
     return Labels(ranks[values], [name for name in names[order].tolist() if name])
 
 
-def read_labels(source: Any, spec: str, reading: Reading, files: list[File] | None = None) -> Iterator[Array]:
+def read_labels(source: Any, spec: str, reading: InputOptions, files: list[File] | None = None) -> Iterator[Array]:
     """Batches of int64 or text, from the input's column or key `spec`, or from the one-column file of that name.
 
     Numbers that are not stored as integers come as text, and a missing label as "". The caller checks the count.

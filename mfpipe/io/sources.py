@@ -14,13 +14,13 @@ from mfpipe.errors import InputError
 from mfpipe.io.columns import distinct_names, quoted
 from mfpipe.io.files import File, public
 from mfpipe.io.formats import format_of
-from mfpipe.io.groups import open_group
-from mfpipe.io.npy import NpyTable
-from mfpipe.io.npz import NpzStream
+from mfpipe.io.readers.hdf5_zarr import open_group
+from mfpipe.io.readers.npy import NpyTable
+from mfpipe.io.readers.npz import NpzStream
 from mfpipe.io.shards import Listing, find_shards, list_shards
 from mfpipe.io.table import ArrayTable, Layout, Stream, Table
 from mfpipe.io.views import narrowed
-from mfpipe.settings import Reading, flag
+from mfpipe.settings import InputOptions, flag
 
 ESTIMATE_SHARDS = 16
 IN_MEMORY = "the input"
@@ -40,7 +40,7 @@ class Estimate:
 class Source:
     """An input, of which only the start of the first shard has been read."""
 
-    def __init__(self, source: Any, reading: Reading, files: list[File] | None = None) -> None:
+    def __init__(self, source: Any, reading: InputOptions, files: list[File] | None = None) -> None:
         """`files` narrows a folder or glob to some of its shards."""
         self.reading = reading
         if address_of(source) is None:
@@ -110,12 +110,12 @@ def address_of(source: Any) -> str | None:
     return os.path.realpath(file.local_path) if file.local_path else file.name
 
 
-def open_source(source: Any, reading: Reading) -> Source:
+def open_source(source: Any, reading: InputOptions) -> Source:
     """Cheap, and writes nothing. `take_in` turns the result into a table."""
     return Source(source, reading)
 
 
-def open_like(source: Any, reading: Reading, like: dict[str, Any], strict: bool = True) -> Source:
+def open_like(source: Any, reading: InputOptions, like: dict[str, Any], strict: bool = True) -> Source:
     """Open an input with the `key`, `columns`, `id_column`, `delimiter` and `header` that another had, where its format
     has such things and the options do not say otherwise. With `strict`, an input with column names must have those
     columns."""
@@ -134,17 +134,17 @@ def open_like(source: Any, reading: Reading, like: dict[str, Any], strict: bool 
     return inheriting(*optional, "columns") if strict and opened.first.columns else opened
 
 
-def _open_file(file: File, reading: Reading) -> Table | Stream:
+def _open_file(file: File, reading: InputOptions) -> Table | Stream:
     if (kind := format_of(file)) != "text":
         _refuse(file.name, reading, *TEXT_OPTIONS)
     match kind:
         case "text":
-            from mfpipe.io.text import TextStream
+            from mfpipe.io.readers.text import TextStream
 
             _refuse(file.name, reading, "key")
             return TextStream(file, reading)
         case "parquet":
-            from mfpipe.io.parquet import ParquetStream
+            from mfpipe.io.readers.parquet import ParquetStream
 
             _refuse(file.name, reading, "key")
             return ParquetStream(file, reading)
@@ -157,7 +157,7 @@ def _open_file(file: File, reading: Reading) -> Table | Stream:
     return narrowed(open_group(file, kind, reading), reading.columns)
 
 
-def _open_object(source: Any, reading: Reading) -> Table | Stream:
+def _open_object(source: Any, reading: InputOptions) -> Table | Stream:
     _refuse(IN_MEMORY, reading, "key", *TEXT_OPTIONS)
     if hasattr(source, "obsm"):
         raise InputError("Pass an AnnData's array, such as adata.X or adata.obsm['X_pca'], or its file's path.")
@@ -172,7 +172,7 @@ def _open_object(source: Any, reading: Reading) -> Table | Stream:
             raise InputError("A sparse DataFrame must have a fill_value of 0. Convert it with .sparse.to_dense().")
         source, names = source.sparse.to_coo(), distinct_names(source.columns)
     elif not hasattr(source, "dtype") and (hasattr(source, "iloc") or hasattr(source, "__arrow_c_stream__")):
-        from mfpipe.io.frames import FrameTable
+        from mfpipe.io.readers.dataframe import FrameTable
 
         return FrameTable(IN_MEMORY, source, reading)
     _refuse(IN_MEMORY, reading, "id_column")
@@ -196,11 +196,11 @@ def _sliceable(source: Any) -> Any:
         ) from None
 
 
-def _is_given(reading: Reading, option: str) -> bool:
-    return bool(getattr(reading, option) != Reading.model_fields[option].default)
+def _is_given(reading: InputOptions, option: str) -> bool:
+    return bool(getattr(reading, option) != InputOptions.model_fields[option].default)
 
 
-def _refuse(name: str, reading: Reading, *options: str) -> None:
+def _refuse(name: str, reading: InputOptions, *options: str) -> None:
     for option in options:
         if _is_given(reading, option):
             raise InputError(f"{flag(option)} has no effect on {name}, whose format has no such thing. Leave it out.")

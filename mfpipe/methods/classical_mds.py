@@ -9,13 +9,13 @@ from mfpipe.arrays import Array, Rows
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, stage
 from mfpipe.methods.method import Method
-from mfpipe.solvers.geodesics import Landmarks, n_lanes
-from mfpipe.stages.graph import Graph
-from mfpipe.stages.landmarks import choose_landmarks
-from mfpipe.stages.model import Model, Newcomers
-from mfpipe.stages.partition import Cells
-from mfpipe.stages.scaling import place_by_landmarks, scaling_stages
-from mfpipe.stages.unsorted import one_piece
+from mfpipe.solvers.graph.landmark_distances import Landmarks, n_lanes
+from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.input.input_order import one_piece
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.mds.landmarks import choose_landmarks
+from mfpipe.stages.mds.nystrom import place_by_landmarks, scaling_stages
+from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.store import Checkpoint, Outputs
 
 
@@ -46,9 +46,9 @@ def landmarks(
     return {}
 
 
-def place(model: Model, newcomers: Newcomers) -> Array:
+def place(model: Model, new_rows: NewRows) -> Array:
     lines = StraightLines(model["landmarks"], model.cells)
-    return place_by_landmarks(model, lines, lines.to_rows(newcomers.points.rows), newcomers.piece)
+    return place_by_landmarks(model, lines, lines.to_rows(new_rows.points.rows), new_rows.piece)
 
 
 def _landmark_rows(lines: StraightLines) -> Outputs:

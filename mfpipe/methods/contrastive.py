@@ -9,14 +9,14 @@ from torch import Tensor
 
 from mfpipe.arrays import Array
 from mfpipe.execution import Facts, Job, stage
-from mfpipe.kernels.projection import Projection
+from mfpipe.kernels.linalg.projection import Projection
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.stages.graph import Graph
-from mfpipe.stages.layout import CAVEAT
-from mfpipe.stages.networks import HIDDEN, LIBRARY_BYTES, Network, Noise, perceptron, place
-from mfpipe.stages.partition import Cells
-from mfpipe.stages.principal import fit_principal_axes
-from mfpipe.stages.training import Training, cost_on_axes, fit_network
+from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.input.pca import fit_principal_axes
+from mfpipe.stages.layout.force_layout import CAVEAT
+from mfpipe.stages.neural.networks import HIDDEN, LIBRARY_BYTES, Network, Noise, perceptron, place
+from mfpipe.stages.neural.training import Training, cost_on_axes, fit_network
 from mfpipe.store import Checkpoint, Outputs, Step
 
 PARTNERS = 6  # Random neighbours that are stored with each row. A step uses one.

@@ -6,15 +6,22 @@ import numpy as np
 
 from mfpipe.arrays import Array, Sparse, entry_rows, with_values
 from mfpipe.execution import Facts, Job, stage
-from mfpipe.kernels.means import Scale, star_penalties
+from mfpipe.kernels.linalg.local_means import Scale, star_penalties
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.solvers.blocked import BlockedMatrix
-from mfpipe.stages.affinity import Heat, affinity_cost, heat_weights, laplacian_rows, local_bandwidths, one_step
-from mfpipe.stages.eigensolve import cuts_of, matrix_facts, solve, solving_cost
-from mfpipe.stages.graph import Graph, undirected
-from mfpipe.stages.means import OnMeans
-from mfpipe.stages.model import Model, Newcomers
-from mfpipe.stages.partition import Cells
+from mfpipe.solvers.blocked_matrix import BlockedMatrix
+from mfpipe.stages.graph.build import Graph, undirected
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.placement.model import Model, NewRows
+from mfpipe.stages.spectral.eigensolve import cuts_of, matrix_facts, solve, solving_cost
+from mfpipe.stages.spectral.heat_kernel import (
+    Heat,
+    affinity_cost,
+    heat_weights,
+    laplacian_rows,
+    local_bandwidths,
+    one_step,
+)
+from mfpipe.stages.spectral.local_means import OnMeans
 from mfpipe.store import Checkpoint, Outputs, Step
 
 
@@ -65,9 +72,9 @@ def _kernel_of_means(alpha: float, scale: Scale) -> Array:
     return star_penalties(affinities * discounts[:, None] * discounts[neighbors])
 
 
-def place(model: Model, newcomers: Newcomers) -> Array:
-    affinities = Heat(model.graph, model["weights"]["bandwidth"]).of_newcomers(newcomers)
-    return one_step(model, newcomers, _discounted(affinities, model["weights"].step("discounts"), model.cells.starts))
+def place(model: Model, new_rows: NewRows) -> Array:
+    affinities = Heat(model.graph, model["weights"]["bandwidth"]).of_new_rows(new_rows)
+    return one_step(model, new_rows, _discounted(affinities, model["weights"].step("discounts"), model.cells.starts))
 
 
 def _discounts(lists: BlockedMatrix, heat: Heat, alpha: float, block: int) -> Outputs:

@@ -4,16 +4,16 @@ import numpy as np
 
 from mfpipe.arrays import Array, entry_rows, groups, run_of
 from mfpipe.execution import Facts, Job, stage
-from mfpipe.kernels.paths import through_neighbors
+from mfpipe.kernels.paths.delta_stepping import through_neighbors
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.solvers.blocked import BlockedMatrix
-from mfpipe.solvers.geodesics import Geodesics, n_lanes
-from mfpipe.solvers.paths import Sources, paths_cost, shortest_paths
-from mfpipe.stages.graph import Graph, undirected
-from mfpipe.stages.landmarks import choose_landmarks
-from mfpipe.stages.model import Model, Newcomers
-from mfpipe.stages.partition import Cells
-from mfpipe.stages.scaling import place_by_landmarks, scaling_stages
+from mfpipe.solvers.blocked_matrix import BlockedMatrix
+from mfpipe.solvers.graph.landmark_distances import Geodesics, n_lanes
+from mfpipe.solvers.graph.shortest_paths import Sources, paths_cost, shortest_paths
+from mfpipe.stages.graph.build import Graph, undirected
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.mds.landmarks import choose_landmarks
+from mfpipe.stages.mds.nystrom import place_by_landmarks, scaling_stages
+from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.store import Checkpoint
 
 
@@ -28,14 +28,14 @@ def geodesics(
     return {"paths": paths.layout, "summary": {"path_parts": paths.n_parts}}
 
 
-def place(model: Model, newcomers: Newcomers) -> Array:
+def place(model: Model, new_rows: NewRows) -> Array:
     """A new row's path to a landmark goes through one of its neighbours."""
-    paths, edges, starts = Geodesics(model["geodesics"], model.cells), newcomers.neighbors, model.cells.starts
+    paths, edges, starts = Geodesics(model["geodesics"], model.cells), new_rows.neighbors, model.cells.starts
     distances, rows = np.full((paths.n_lanes, edges.shape[0]), np.inf, np.float32), entry_rows(edges)
     for block, at in groups(run_of(starts, edges.indices)):
         for lanes, known in paths.to_block(block):
             through_neighbors(distances[lanes], known, rows[at], edges.indices[at] - starts[block], edges.data[at])
-    return place_by_landmarks(model, paths, distances, newcomers.piece)
+    return place_by_landmarks(model, paths, distances, new_rows.piece)
 
 
 METHOD = Method((*ON_GRAPH, undirected, geodesics, *scaling_stages("geodesics", Geodesics)), place)

@@ -5,17 +5,17 @@ import numpy as np
 from mfpipe.arrays import Array, with_values
 from mfpipe.errors import InputError
 from mfpipe.execution import Facts, Job, stage
-from mfpipe.execution.shuffle import Mail
-from mfpipe.kernels.means import Scale, star_penalties
+from mfpipe.execution.shuffle import Shuffled
+from mfpipe.kernels.linalg.local_means import Scale, star_penalties
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.solvers.blocked import BlockedMatrix
-from mfpipe.stages.affinity import Heat, affinity_cost, laplacian_rows, one_step
-from mfpipe.stages.edges import both_ways, incoming_matrix, reverse_edges
-from mfpipe.stages.eigensolve import matrix_facts, solving_stages
-from mfpipe.stages.graph import Graph
-from mfpipe.stages.means import OnMeans
-from mfpipe.stages.model import Model, Newcomers
-from mfpipe.stages.partition import Cells
+from mfpipe.solvers.blocked_matrix import BlockedMatrix
+from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.symmetrize import both_ways, incoming_matrix, reverse_edges
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.placement.model import Model, NewRows
+from mfpipe.stages.spectral.eigensolve import matrix_facts, solving_stages
+from mfpipe.stages.spectral.heat_kernel import Heat, affinity_cost, laplacian_rows, one_step
+from mfpipe.stages.spectral.local_means import OnMeans
 from mfpipe.store import Checkpoint, Outputs
 
 
@@ -37,11 +37,11 @@ def affinities(
     return matrix_facts(fitted, rows) | {"heat": weights == "heat", "bandwidth": heat.bandwidth}
 
 
-def place(model: Model, newcomers: Newcomers) -> Array:
-    edges, facts = newcomers.neighbors, model["weights"]
+def place(model: Model, new_rows: NewRows) -> Array:
+    edges, facts = new_rows.neighbors, model["weights"]
     heat = Heat(model.graph, facts["bandwidth"])
     return one_step(
-        model, newcomers, heat.of_newcomers(newcomers) if facts["heat"] else with_values(edges, np.ones(edges.nnz))
+        model, new_rows, heat.of_new_rows(new_rows) if facts["heat"] else with_values(edges, np.ones(edges.nnz))
     )
 
 
@@ -57,10 +57,11 @@ def _heat_block(lists: BlockedMatrix, heat: Heat, block: int) -> Outputs:
     return laplacian_rows(heat.of_block(lists, block), lists.starts[block])
 
 
-def _binary_block(lists: BlockedMatrix, mail: Mail, block: int) -> Outputs:
+def _binary_block(lists: BlockedMatrix, shuffled: Shuffled, block: int) -> Outputs:
     """1 between rows that are each other's neighbours, and a half if only one is the other's, as in scikit-learn."""
     outgoing, incoming = (
-        with_values(each, np.full(each.nnz, 0.5)) for each in (lists.block(block), incoming_matrix(lists, mail, block))
+        with_values(each, np.full(each.nnz, 0.5))
+        for each in (lists.block(block), incoming_matrix(lists, shuffled, block))
     )
     return laplacian_rows(outgoing + incoming, lists.starts[block])
 

@@ -5,20 +5,20 @@ import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Sparse, entry_rows
 from mfpipe.execution import Facts, Job, stage
-from mfpipe.kernels.local import barycentric_weights, tame_ridge
-from mfpipe.kernels.means import Scale
-from mfpipe.kernels.moments import add_up, moments_by_piece
-from mfpipe.kernels.nearest import Points
+from mfpipe.kernels.linalg.local_geometry import barycentric_weights, tame_ridge
+from mfpipe.kernels.linalg.local_means import Scale
+from mfpipe.kernels.linalg.moments import add_up, moments_by_piece
+from mfpipe.kernels.neighbors.top_k import Points
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.solvers.blocked import BlockedMatrix
-from mfpipe.stages.classes import open_classes
-from mfpipe.stages.edges import both_ways
-from mfpipe.stages.eigensolve import matrix_facts, solving_stages
-from mfpipe.stages.graph import Graph
-from mfpipe.stages.means import OnMeans, is_noisy
-from mfpipe.stages.model import Model, Newcomers
-from mfpipe.stages.partition import Cells
-from mfpipe.stages.patches import barycentric, patches_cost, sample_patches
+from mfpipe.solvers.blocked_matrix import BlockedMatrix
+from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.closed_classes import open_classes
+from mfpipe.stages.graph.symmetrize import both_ways
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.placement.model import Model, NewRows
+from mfpipe.stages.spectral.eigensolve import matrix_facts, solving_stages
+from mfpipe.stages.spectral.local_grams import barycentric, patches_cost, sample_patches
+from mfpipe.stages.spectral.local_means import OnMeans, is_noisy
 from mfpipe.store import Checkpoint, Outputs, Step
 
 
@@ -43,10 +43,10 @@ def weights(job: Job, partition: Checkpoint, graph: Checkpoint, *, reg: float | 
     return matrix_facts(fitted, rows, flat=bool(rule.read(0, "rank"))) | {"summary": summary}
 
 
-def place(model: Model, newcomers: Newcomers) -> Array:
+def place(model: Model, new_rows: NewRows) -> Array:
     """A new row keeps its place among its neighbours."""
     rule = model["weights"].step("rule")
-    return model.mixed(_weights(model.cells, newcomers.points, newcomers.neighbors, newcomers.piece, rule))
+    return model.mixed(_weights(model.cells, new_rows.points, new_rows.neighbors, new_rows.piece, rule))
 
 
 def _on_means(d: int) -> OnMeans:

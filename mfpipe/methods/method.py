@@ -7,9 +7,9 @@ import numpy as np
 
 from mfpipe.arrays import Array, Rows
 from mfpipe.execution import Stage
-from mfpipe.stages.graph import graph
-from mfpipe.stages.model import Model, Newcomers
-from mfpipe.stages.neighbors import neighbors
+from mfpipe.stages.graph.build import graph
+from mfpipe.stages.neighbors.knn import neighbors
+from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.store import Checkpoint
 
 ON_GRAPH = (neighbors, graph)
@@ -22,7 +22,7 @@ class Method:
     """
 
     stages: tuple[Stage, ...]
-    place: Callable[[Model, Newcomers], Array]
+    place: Callable[[Model, NewRows], Array]
     invert: Callable[[Model, Array], Array] | None = None  # Without one, nearby fitted rows are mixed.
     log_density: Callable[[Model, Rows], Array] | None = None
     generate: Callable[[Model, int, np.random.Generator], Array] | None = None

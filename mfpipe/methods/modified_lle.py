@@ -6,15 +6,15 @@ import numpy as np
 
 from mfpipe.arrays import Array
 from mfpipe.execution import Facts, Job, stage
-from mfpipe.kernels.local import barycentric_weights, leading_directions
-from mfpipe.kernels.means import Scale
+from mfpipe.kernels.linalg.local_geometry import barycentric_weights, leading_directions
+from mfpipe.kernels.linalg.local_means import Scale
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.stages.alignment import align, alignment_cost, choose_space, place
-from mfpipe.stages.eigensolve import solving_stages
-from mfpipe.stages.graph import Graph
-from mfpipe.stages.means import OnMeans
-from mfpipe.stages.partition import Cells
-from mfpipe.stages.patches import patches
+from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.spectral.alignment_matrix import align, alignment_cost, choose_space, place
+from mfpipe.stages.spectral.eigensolve import solving_stages
+from mfpipe.stages.spectral.local_grams import patches
+from mfpipe.stages.spectral.local_means import OnMeans
 from mfpipe.store import Checkpoint, Outputs
 
 MEDIAN_OF = 20_000  # Patches.

@@ -16,13 +16,13 @@ from mfpipe.arrays import Array, Rows
 from mfpipe.errors import InputError
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.methods.method import Method
-from mfpipe.stages.graph import Graph
-from mfpipe.stages.model import Model
-from mfpipe.stages.networks import LIBRARY_BYTES, Network, Noise, Trained, invert, place, restored, standardised
-from mfpipe.stages.partition import Cells
-from mfpipe.stages.principal import fit_principal_axes
-from mfpipe.stages.training import Training, cost_on_axes, fit_network
-from mfpipe.stages.unsorted import one_piece
+from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.input.input_order import one_piece
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.input.pca import fit_principal_axes
+from mfpipe.stages.neural.networks import LIBRARY_BYTES, Network, Noise, Trained, invert, place, restored, standardised
+from mfpipe.stages.neural.training import Training, cost_on_axes, fit_network
+from mfpipe.stages.placement.model import Model
 from mfpipe.store import Checkpoint, Outputs, Step
 
 MOST_AXES = 16  # Principal axes that the flow models. The others are one round Gaussian.

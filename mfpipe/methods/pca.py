@@ -6,11 +6,11 @@ from mfpipe.arrays import Array, Rows
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.methods.method import Method
-from mfpipe.stages.graph import require_rows
-from mfpipe.stages.model import Model, Newcomers
-from mfpipe.stages.partition import Cells
-from mfpipe.stages.principal import fit_principal_axes, principal_cost, projection
-from mfpipe.stages.unsorted import one_piece
+from mfpipe.stages.graph.build import require_rows
+from mfpipe.stages.input.input_order import one_piece
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.input.pca import fit_principal_axes, principal_cost, projection
+from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.store import Checkpoint, Outputs, Step
 
 
@@ -37,8 +37,8 @@ def principal(job: Job, prepare: Checkpoint, partition: Checkpoint, graph: Check
     }
 
 
-def place(model: Model, newcomers: Newcomers) -> Array:
-    return projection(model["fit"].step("principal"))(newcomers.points.rows).astype(float)
+def place(model: Model, new_rows: NewRows) -> Array:
+    return projection(model["fit"].step("principal"))(new_rows.points.rows).astype(float)
 
 
 def invert(model: Model, coordinates: Array) -> Array:

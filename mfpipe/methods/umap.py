@@ -6,14 +6,14 @@ import numpy as np
 
 from mfpipe.arrays import Array, groups
 from mfpipe.execution import Facts, Job, stage
-from mfpipe.kernels.affinities import either, memberships
-from mfpipe.kernels.fence import Fence
-from mfpipe.kernels.forces import RUN, adam_step, push_from_some
+from mfpipe.kernels.layout.affinities import either, memberships
+from mfpipe.kernels.layout.fence import Fence
+from mfpipe.kernels.layout.forces import RUN, adam_step, push_from_some
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.stages.edges import symmetric_affinities
-from mfpipe.stages.graph import Graph
-from mfpipe.stages.layout import Scene, State, affinities_cost, lay_out_points, layout_cost, place
-from mfpipe.stages.partition import Cells
+from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.symmetrize import symmetric_affinities
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.layout.force_layout import Scene, State, affinities_cost, lay_out_points, layout_cost, place
 from mfpipe.store import Checkpoint
 
 NEGATIVES = 5  # Random pairs for each unit of weight on a row's edges, as in the paper.

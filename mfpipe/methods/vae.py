@@ -8,12 +8,12 @@ from torch import Tensor
 from mfpipe.arrays import Array
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.methods.method import Method
-from mfpipe.stages.graph import Graph
-from mfpipe.stages.model import Model
-from mfpipe.stages.networks import HIDDEN, LIBRARY_BYTES, Network, Noise, invert, perceptron, place
-from mfpipe.stages.partition import Cells
-from mfpipe.stages.training import Training, fit_network, training_cost
-from mfpipe.stages.unsorted import one_piece
+from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.input.input_order import one_piece
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.neural.networks import HIDDEN, LIBRARY_BYTES, Network, Noise, invert, perceptron, place
+from mfpipe.stages.neural.training import Training, fit_network, training_cost
+from mfpipe.stages.placement.model import Model
 from mfpipe.store import Checkpoint
 
 LEAST_COLUMNS = 16  # Narrower rows count as this wide. Else the prior costs more than rebuilding them gains at first.

@@ -12,7 +12,7 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Stage
 from mfpipe.execution.cost import MIB, Size
 from mfpipe.settings import readable
-from mfpipe.stages.ingest import input_block_rows, rows_per_block
+from mfpipe.stages.input.ingest import input_block_rows, rows_per_block
 from mfpipe.store import Checkpoint, Store
 
 UNEVEN = 1.3  # The largest block of cells, over the average one.

@@ -16,11 +16,11 @@ from mfpipe.pipeline.intake import open_input, take_in
 from mfpipe.pipeline.recipes import fitting_stages, refuse_unused
 from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.settings import SCORE_NEIGHBORS, Settings
-from mfpipe.stages.dimension import dimension
-from mfpipe.stages.extend import extend
-from mfpipe.stages.neighbors import fewer_neighbors, neighbors
-from mfpipe.stages.partition import partition
-from mfpipe.stages.prepare import prepare
+from mfpipe.stages.input.partition import partition
+from mfpipe.stages.input.prepare import prepare
+from mfpipe.stages.neighbors.knn import fewer_neighbors, neighbors
+from mfpipe.stages.placement.assemble import extend
+from mfpipe.stages.quality.dimension import dimension
 from mfpipe.store import Store
 
 FIGURES = (
@@ -36,7 +36,7 @@ type Trial = tuple[str, int | None, int]  # A method, its k if it has a graph, a
 
 
 def compare(source: Any, store: Store, settings: Any, monitor: Monitor, labels: Any = None) -> dict[str, Any]:
-    """`settings` is a `Comparing`. The search is for the largest k, with the first seed. No result is named.
+    """`settings` is a `CompareOptions`. The search is for the largest k, with the first seed. No result is named.
 
     `labels`, such as an array with one for each row, take the place of `settings.labels`.
     """

@@ -7,16 +7,16 @@ import numpy as np
 from mfpipe.addresses import Address
 from mfpipe.datasets import r_squared, swiss_roll
 from mfpipe.execution import Monitor
-from mfpipe.io.outputs import check_output, staged, suffix_of
+from mfpipe.io.writers.destination import check_output, staged, suffix_of
 from mfpipe.pipeline.fit import fit
 from mfpipe.report.picture import render, scatter_panels
-from mfpipe.settings import Demo, Settings
+from mfpipe.settings import DemoOptions, Settings
 from mfpipe.store import Store
 
 FOLDER = "mfpipe-demo"
 
 
-def run_demo(demo: Demo, store: str, picture: str, monitor: Monitor) -> dict[str, Any]:
+def run_demo(demo: DemoOptions, store: str, picture: str, monitor: Monitor) -> dict[str, Any]:
     check_output(picture, [".png", ".svg", ".pdf"], [store])
     rows, truth = swiss_roll(demo.rows)
     settings = Settings.parse({"method": demo.method, "name": "demo", "replace": True})

@@ -14,12 +14,12 @@ from mfpipe.pipeline.intake import open_input, take_in
 from mfpipe.pipeline.recipes import dimension_stages
 from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.report.findings import find_problems
-from mfpipe.settings import Scoring, Searching
-from mfpipe.stages.dimension import dimension
-from mfpipe.stages.geometry import geometry
-from mfpipe.stages.graph import undirected
-from mfpipe.stages.partition import Cells
-from mfpipe.stages.scores import baseline, scores
+from mfpipe.settings import GraphOptions, ScoreOptions
+from mfpipe.stages.graph.build import undirected
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.quality.dimension import dimension
+from mfpipe.stages.quality.residual_variance import geometry
+from mfpipe.stages.quality.trustworthiness import baseline, scores
 from mfpipe.store import Checkpoint, Store
 
 
@@ -32,7 +32,7 @@ class Evaluation:
     shepard: Array  # (pairs, 2) distances in the input and in the embedding.
 
 
-def evaluate(fitted: Fitted, labels: Labels | None, scoring: Scoring, monitor: Monitor) -> Evaluation:
+def evaluate(fitted: Fitted, labels: Labels | None, scoring: ScoreOptions, monitor: Monitor) -> Evaluation:
     def work(runner: Runner) -> Evaluation:
         runner.adopt(fitted.pointer)
         found = judge(runner, scoring.score_neighbors, labels)
@@ -96,7 +96,7 @@ def _accuracy(found: dict[str, Checkpoint], space: str, labels: Labels) -> float
     return float(right.mean()) if len(right) else None
 
 
-def estimate_dimension(source: Any, store: Store, settings: Searching, monitor: Monitor) -> dict[str, Any]:
+def estimate_dimension(source: Any, store: Store, settings: GraphOptions, monitor: Monitor) -> dict[str, Any]:
     """A later fit reuses the search."""
     stages, opened = dimension_stages(settings), open_input(source, settings)
 

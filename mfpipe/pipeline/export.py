@@ -4,13 +4,13 @@ import dataclasses
 from functools import partial
 
 from mfpipe.execution import Monitor
-from mfpipe.io.outputs import check_output, staged, suffix_of
-from mfpipe.io.writers import WRITERS, Edges, Sheet
+from mfpipe.io.writers.destination import check_output, staged, suffix_of
+from mfpipe.io.writers.formats import WRITERS, Edges, Sheet
 from mfpipe.pipeline.fitted import Fitted
-from mfpipe.pipeline.ledger import id_type_of, ledger_sheet
 from mfpipe.pipeline.runner import Runner, run_job
+from mfpipe.pipeline.shard_index import id_type_of, ledger_sheet
 from mfpipe.settings import Resources
-from mfpipe.stages.knn import connectivities, knn
+from mfpipe.stages.neighbors.export import connectivities, knn
 from mfpipe.store import Checkpoint, Step
 
 

@@ -6,21 +6,21 @@ from typing import Any
 from mfpipe.errors import InputError
 from mfpipe.execution import Monitor, Stage
 from mfpipe.io.labels import load_labels
-from mfpipe.io.outputs import check_output, staged
 from mfpipe.io.sources import Source, address_of
-from mfpipe.io.writers import WRITERS, write_npz
+from mfpipe.io.writers.destination import check_output, staged
+from mfpipe.io.writers.formats import WRITERS, write_npz
 from mfpipe.pipeline.export import edges_of, write_result
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.intake import open_input, take_in
-from mfpipe.pipeline.ledger import entries
 from mfpipe.pipeline.recipes import graph_stages, stages_of
 from mfpipe.pipeline.runner import Runner, run_job
-from mfpipe.settings import Searching, Settings
-from mfpipe.stages.align import extend_aligned
-from mfpipe.stages.extend import extend
-from mfpipe.stages.ingest import content_hash
-from mfpipe.stages.labels import hash_labels
-from mfpipe.stages.labels import labels as keep_labels
+from mfpipe.pipeline.shard_index import entries
+from mfpipe.settings import GraphOptions, Settings
+from mfpipe.stages.input.ingest import content_hash
+from mfpipe.stages.input.labels import hash_labels
+from mfpipe.stages.input.labels import labels as keep_labels
+from mfpipe.stages.placement.assemble import extend
+from mfpipe.stages.placement.procrustes import extend_aligned
 from mfpipe.store import DamageError, Store
 
 
@@ -80,7 +80,7 @@ def fit_with(
     return fitted
 
 
-def neighbor_graph(source: Any, store: Store, settings: Searching, monitor: Monitor, output: str) -> dict[str, Any]:
+def neighbor_graph(source: Any, store: Store, settings: GraphOptions, monitor: Monitor, output: str) -> dict[str, Any]:
     """Write the kNN graph alone, and return a summary. A later fit reuses the search."""
     stages, opened = graph_stages(settings), open_input(source, settings)
     check_output(output, [".npz"], [address_of(source), store.url, settings.labels])

@@ -11,11 +11,11 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Stage
 from mfpipe.io.fingerprints import KnownInput, fingerprint
 from mfpipe.io.labels import labels_file
-from mfpipe.io.outputs import Protected
+from mfpipe.io.writers.destination import Protected
 from mfpipe.methods import find_method
 from mfpipe.pipeline.runner import Runner
 from mfpipe.settings import Resources, Settings
-from mfpipe.stages.model import Model
+from mfpipe.stages.placement.model import Model
 from mfpipe.store import Checkpoint, DamageError, Step, Store
 
 

@@ -12,13 +12,13 @@ from mfpipe.io.table import Stream, Table
 from mfpipe.io.views import Concatenation, Copied
 from mfpipe.pipeline.budget import require_room
 from mfpipe.pipeline.runner import Runner
-from mfpipe.settings import Reading
-from mfpipe.stages.ingest import as_floats, ingest, survey
-from mfpipe.stages.parse import ParsedTable, identify, parse
+from mfpipe.settings import InputOptions
+from mfpipe.stages.input.ingest import as_floats, ingest, survey
+from mfpipe.stages.input.parse import ParsedTable, identify, parse
 from mfpipe.store.patience import FIRST_CONTACT_SECONDS, patiently
 
 
-def open_input(source: Any, reading: Reading) -> Source:
+def open_input(source: Any, reading: InputOptions) -> Source:
     """Open an input before a job begins, and wait out the passing faults of a remote one."""
     return patiently(partial(open_source, source, reading), FIRST_CONTACT_SECONDS)
 
@@ -39,7 +39,7 @@ def intake_stages(opened: Source) -> list[Stage]:
     return [parse, ingest] if opened.estimate().parsed else [ingest]
 
 
-def take_in(runner: Runner, opened: Source, settings: Reading, later: Sequence[Stage] = ()) -> list[int]:
+def take_in(runner: Runner, opened: Source, settings: InputOptions, later: Sequence[Stage] = ()) -> list[int]:
     """Parse an input if need be, then check and hash it, which gives the first key. Returns the rows in each shard.
 
     If the store has nothing to reuse, a job whose `later` stages cannot fit is refused before even that.

@@ -9,8 +9,8 @@ from mfpipe.io.files import File
 from mfpipe.io.fingerprints import fingerprint
 from mfpipe.io.labels import Labels, labels_in, load_labels
 from mfpipe.pipeline.fitted import Fitted
-from mfpipe.settings import Reading
-from mfpipe.stages.labels import stored_labels
+from mfpipe.settings import InputOptions
+from mfpipe.stages.input.labels import stored_labels
 
 READING_OPTIONS = ("key", "columns", "delimiter", "header")
 
@@ -18,7 +18,7 @@ READING_OPTIONS = ("key", "columns", "delimiter", "header")
 def labels_of(fitted: Fitted, given: Any) -> Labels | None:
     """Those given; or else what the fit's file of labels holds now; or else the copy that the fit kept."""
     if given is not None:
-        reading = Reading.parse({name: fitted.pointer["settings"].get(name) for name in READING_OPTIONS})
+        reading = InputOptions.parse({name: fitted.pointer["settings"].get(name) for name in READING_OPTIONS})
         return load_labels(fitted.pointer["source"]["address"], given, reading, fitted.summary["n_rows"])
     if "labels" not in fitted.model.checkpoints:
         return None

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from mfpipe.errors import InputError
 from mfpipe.execution import Stage
 from mfpipe.methods import find_method
-from mfpipe.settings import Reading, Searching, Settings, flag
-from mfpipe.stages.dimension import dimension
-from mfpipe.stages.extend import extend
-from mfpipe.stages.knn import knn
-from mfpipe.stages.neighbors import neighbors
-from mfpipe.stages.partition import partition
-from mfpipe.stages.precomputed import given_neighbors
-from mfpipe.stages.prepare import prepare
-from mfpipe.stages.radius import within_radius
-from mfpipe.stages.result import result
-from mfpipe.stages.unsorted import in_input_order
+from mfpipe.settings import GraphOptions, InputOptions, Settings, flag
+from mfpipe.stages.input.input_order import in_input_order
+from mfpipe.stages.input.partition import partition
+from mfpipe.stages.input.prepare import prepare
+from mfpipe.stages.neighbors.export import knn
+from mfpipe.stages.neighbors.knn import neighbors
+from mfpipe.stages.neighbors.precomputed import given_neighbors
+from mfpipe.stages.neighbors.radius import within_radius
+from mfpipe.stages.placement.assemble import extend
+from mfpipe.stages.placement.result import result
+from mfpipe.stages.quality.dimension import dimension
 
-ALWAYS_USED = {"method", "name", "replace", "refit", "seed", *Reading.model_fields}
+ALWAYS_USED = {"method", "name", "replace", "refit", "seed", *InputOptions.model_fields}
 
 
 def stages_of(settings: Settings) -> list[Stage]:
@@ -37,22 +37,22 @@ def fitting_stages(method: str) -> list[Stage]:
     return [*earlier, dataclasses.replace(last, fits=True)]
 
 
-def graph_stages(settings: Searching) -> list[Stage]:
+def graph_stages(settings: GraphOptions) -> list[Stage]:
     return _suited([prepare, partition, neighbors, knn], settings, "the graph")
 
 
-def dimension_stages(settings: Searching) -> list[Stage]:
+def dimension_stages(settings: GraphOptions) -> list[Stage]:
     return _suited([prepare, partition, neighbors, dimension], settings, "the dimension")
 
 
-def refuse_unused(settings: Searching, stages: Sequence[Stage], job: str) -> None:
+def refuse_unused(settings: GraphOptions, stages: Sequence[Stage], job: str) -> None:
     for option in sorted(
         settings.model_fields_set - ALWAYS_USED - {name for stage in stages for name in stage.options}
     ):
         raise InputError(f"{flag(option)} has no effect on {job}. Leave it out.")
 
 
-def _suited(stages: Sequence[Stage], settings: Searching, job: str) -> list[Stage]:
+def _suited(stages: Sequence[Stage], settings: GraphOptions, job: str) -> list[Stage]:
     """Swap in the stages for this kind of graph, and refuse an option that none of them uses."""
     swaps = {}
     if settings.metric == "precomputed":

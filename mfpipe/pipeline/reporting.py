@@ -5,13 +5,13 @@ import numpy as np
 from mfpipe.arrays import groups
 from mfpipe.execution import Monitor
 from mfpipe.io.labels import Labels
-from mfpipe.io.outputs import check_output, staged, suffix_of
+from mfpipe.io.writers.destination import check_output, staged, suffix_of
 from mfpipe.pipeline.evaluate import evaluate
 from mfpipe.pipeline.export import sheet_of
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.report.page import Sample, render_page
 from mfpipe.report.picture import draw_embedding, render
-from mfpipe.settings import Scoring
+from mfpipe.settings import ScoreOptions
 
 PICTURES = (".png", ".svg", ".pdf")
 HOVER_ROWS = 4000
@@ -21,7 +21,7 @@ def picture(fitted: Fitted, labels: Labels | None, kind: str = "png", dpi: int =
     return render(draw_embedding(sheet_of(fitted), labels, fitted.model["fit"]["has_units"]), kind, dpi)
 
 
-def report(fitted: Fitted, output: str, labels: Labels | None, scoring: Scoring, monitor: Monitor) -> list[str]:
+def report(fitted: Fitted, output: str, labels: Labels | None, scoring: ScoreOptions, monitor: Monitor) -> list[str]:
     """Write a page, or the picture alone, which needs no scores. Returns the findings."""
     check_output(output, [".html", *PICTURES], fitted.inputs)
     if suffix_of(output) in PICTURES:

@@ -16,7 +16,7 @@ from mfpipe.execution.monitor import StageReport, Status
 from mfpipe.methods import can_run, find_method
 from mfpipe.pipeline.access import Access, to_read, to_write
 from mfpipe.pipeline.budget import require_room, size_of
-from mfpipe.settings import Resources, Searching
+from mfpipe.settings import GraphOptions, Resources
 from mfpipe.store import Checkpoint, DamageError, Store
 from mfpipe.store.lease import Lease
 from mfpipe.store.patience import OutageError, Patience, is_passing
@@ -196,7 +196,7 @@ def running(store: Store, resources: Resources, monitor: Monitor) -> Iterator[Ru
     if resources.scheduler and store.in_process:
         raise InputError("A cluster needs a store that its workers share. Pass a path or URL as the store.")
     with contextlib.closing(executor_for(resources, monitor)) as executor:
-        if isinstance(resources, Searching):
+        if isinstance(resources, GraphOptions):
             entering = to_write(store, executor, monitor.say)
         else:
             entering = to_read(store, executor, monitor.say, wait=bool(resources.scheduler))

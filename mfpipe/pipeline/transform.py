@@ -10,18 +10,18 @@ import numpy as np
 from mfpipe.arrays import Array
 from mfpipe.errors import InputError
 from mfpipe.execution import Monitor, Stage
-from mfpipe.io.outputs import check_output
 from mfpipe.io.sources import Source, address_of, open_like
-from mfpipe.io.writers import WRITERS, Sheet
+from mfpipe.io.writers.destination import check_output
+from mfpipe.io.writers.formats import WRITERS, Sheet
 from mfpipe.pipeline.export import axis_names, extras_of, rows_sheet, write_sheet
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.runner import Runner, run_job
-from mfpipe.settings import Reading, Sampling
-from mfpipe.stages.ingest import rows_per_block
-from mfpipe.stages.inverse import inverse
-from mfpipe.stages.placing import drift_warning, place
-from mfpipe.stages.sampling import sample
+from mfpipe.settings import InputOptions, SampleOptions
+from mfpipe.stages.input.ingest import rows_per_block
+from mfpipe.stages.placement.generate import sample
+from mfpipe.stages.placement.inverse import inverse
+from mfpipe.stages.placement.transform import drift_warning, place
 from mfpipe.store import Store
 from mfpipe.store.patience import FIRST_CONTACT_SECONDS, patiently
 
@@ -35,13 +35,15 @@ class Mapped:
 
 
 def transform(
-    fitted: Fitted, source: Any, store: Store, reading: Reading, monitor: Monitor, output: str | None
+    fitted: Fitted, source: Any, store: Store, reading: InputOptions, monitor: Monitor, output: str | None
 ) -> Mapped:
     """Checkpoints go to `store`, which need not be the result's own."""
     return _map(fitted, open_new_rows(fitted, source, reading), place, source, store, monitor, output)
 
 
-def invert(fitted: Fitted, source: Any, store: Store, reading: Reading, monitor: Monitor, output: str | None) -> Mapped:
+def invert(
+    fitted: Fitted, source: Any, store: Store, reading: InputOptions, monitor: Monitor, output: str | None
+) -> Mapped:
     if fitted.pointer["settings"]["metric"] == "precomputed":
         raise InputError("This result was fitted on precomputed distances, so it has no input space to go back to.")
     name, d = fitted.summary["name"], fitted.summary["n_components"]
@@ -55,7 +57,7 @@ def invert(fitted: Fitted, source: Any, store: Store, reading: Reading, monitor:
     return _map(fitted, opened, inverse, source, store, monitor, output)
 
 
-def generate(fitted: Fitted, store: Store, settings: Sampling, monitor: Monitor, output: str | None) -> Mapped:
+def generate(fitted: Fitted, store: Store, settings: SampleOptions, monitor: Monitor, output: str | None) -> Mapped:
     if not fitted.model.generate:
         raise InputError(f"{fitted.summary['method']} cannot generate rows. Fit --method vae or normalizing-flow.")
     if output:
@@ -73,7 +75,7 @@ def generate(fitted: Fitted, store: Store, settings: Sampling, monitor: Monitor,
     return run_job(store, settings, monitor, work)
 
 
-def open_new_rows(fitted: Fitted, source: Any, reading: Reading) -> Source:
+def open_new_rows(fitted: Fitted, source: Any, reading: InputOptions) -> Source:
     """Open an input with the fit's key and columns, unless the options say otherwise."""
     settings, summary = fitted.pointer["settings"], fitted.summary
     reading = _with_fits_tolerance(fitted, reading)
@@ -105,11 +107,11 @@ def apply(runner: Runner, fitted: Fitted, opened: Source, stage: Stage) -> None:
     runner.run(stage)
 
 
-def _open_like(source: Any, reading: Reading, like: dict[str, Any], strict: bool = True) -> Source:
+def _open_like(source: Any, reading: InputOptions, like: dict[str, Any], strict: bool = True) -> Source:
     return patiently(partial(open_like, source, reading, like, strict), FIRST_CONTACT_SECONDS)
 
 
-def _with_fits_tolerance(fitted: Fitted, reading: Reading) -> Reading:
+def _with_fits_tolerance(fitted: Fitted, reading: InputOptions) -> InputOptions:
     invalid = reading.invalid if "invalid" in reading.model_fields_set else fitted.pointer["settings"]["invalid"]
     return reading.model_copy(update={"invalid": invalid})
 

@@ -8,25 +8,25 @@ import fsspec
 from mfpipe.errors import InputError
 from mfpipe.execution import Monitor, Stage
 from mfpipe.io.files import File
-from mfpipe.io.outputs import check_output
 from mfpipe.io.shards import list_shards
 from mfpipe.io.sources import Source, address_of, open_source
-from mfpipe.io.writers import WRITERS
+from mfpipe.io.writers.destination import check_output
+from mfpipe.io.writers.formats import WRITERS
 from mfpipe.pipeline.export import sheet_of, write_sheet
 from mfpipe.pipeline.fit import fit_with
 from mfpipe.pipeline.fitted import Fitted
-from mfpipe.pipeline.ledger import Entry, entries, ledger_sheet
 from mfpipe.pipeline.recipes import ALWAYS_USED, stages_of
 from mfpipe.pipeline.runner import Runner, running
+from mfpipe.pipeline.shard_index import Entry, entries, ledger_sheet
 from mfpipe.pipeline.transform import apply, open_new_rows
-from mfpipe.settings import Updating, flag
-from mfpipe.stages.placing import drift, drift_warning, place
+from mfpipe.settings import UpdateOptions, flag
+from mfpipe.stages.placement.transform import drift, drift_warning, place
 from mfpipe.store import Checkpoint, DamageError, Store
 from mfpipe.store.checkpoint import digest
 
 
 def update_result(
-    source: str, store: Store, settings: Updating, monitor: Monitor, output: str | None = None
+    source: str, store: Store, settings: UpdateOptions, monitor: Monitor, output: str | None = None
 ) -> dict[str, Any]:
     """Fit if there is no result, or if asked to refit. Otherwise place each new or changed shard, once."""
     stages = stages_of(settings)
@@ -47,7 +47,7 @@ def _is_outdated(entry: Entry | None, stamp: str, damaged: set[str]) -> bool:
 
 
 class _Update:
-    def __init__(self, runner: Runner, stages: list[Stage], source: str, settings: Updating) -> None:
+    def __init__(self, runner: Runner, stages: list[Stage], source: str, settings: UpdateOptions) -> None:
         self.runner, self.stages, self.source, self.settings = runner, stages, source, settings
         self.placed: dict[str, dict[str, Any]] = {}
         self.waiting: dict[str, str] = {}  # Shards that cannot be read yet, and why.

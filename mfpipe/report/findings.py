@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mfpipe.arrays import Array
-from mfpipe.kernels.ranks import nearest_in
+from mfpipe.kernels.neighbors.brute_force import nearest_in
 
 DETOURS = 1.5
 UNFLAT = 0.05  # Residual variance.

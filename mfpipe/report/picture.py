@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 
 from mfpipe.arrays import Array
 from mfpipe.io.labels import Labels
-from mfpipe.io.writers import Sheet
+from mfpipe.io.writers.formats import Sheet
 
 INK, GREY = "#1f4e8c", (0.72, 0.72, 0.72)
 PALETTE = np.array([colormaps["tab20"](index)[:3] for index in (*range(0, 20, 2), *range(1, 20, 2))] + [GREY])

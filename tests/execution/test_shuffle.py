@@ -16,6 +16,6 @@ def test_every_row_reaches_its_target_in_order_with_or_without_relays(n_sources,
         return targets[source], {"number": np.arange(20) + 20 * source}
 
     with scratch_job() as job, mock.patch.object(shuffle, "FAN_IN", fan_in):
-        mail = shuffle.shuffle(job, "route", n_sources, n_targets, send)
+        shuffled = shuffle.shuffle(job, "route", n_sources, n_targets, send)
         for target in range(n_targets):
-            np.testing.assert_array_equal(mail.receive(target)["number"], np.flatnonzero(targets == target))
+            np.testing.assert_array_equal(shuffled.receive(target)["number"], np.flatnonzero(targets == target))

@@ -11,7 +11,7 @@ import pytest
 
 import mfpipe
 from mfpipe.execution import Monitor, executor, local
-from mfpipe.pipeline import care
+from mfpipe.pipeline import maintenance
 from mfpipe.pipeline.fit import fit
 from mfpipe.settings import Settings
 from mfpipe.store import Store
@@ -83,9 +83,9 @@ def test_verify_finds_damage_to_any_kind_of_file_and_a_run_repairs_it(roll):
     )
     files = [path for path in files if path.name != "inputs.json"]  # It matters only until the manifest is there.
     for number, path in enumerate(files[:: len(files) // 30]):
-        assert care.verify(store)["ok"]
+        assert maintenance.verify(store)["ok"]
         damage(path, ["flip", "truncate", "delete"][number % 3 if path.parts[1] == "checkpoints" else 0])
-        assert not care.verify(store)["ok"], path
+        assert not maintenance.verify(store)["ok"], path
         np.testing.assert_array_equal(embed(rows, store="store", block_rows=300), expected)
     assert cli("verify", "--store", "store").returncode == 0
 

@@ -9,7 +9,7 @@ import pytest
 from s3fs import S3FileSystem
 
 import mfpipe
-from mfpipe.pipeline import care
+from mfpipe.pipeline import maintenance
 from mfpipe.store import Store, lease, patience
 from mfpipe.store.lease import Lease
 from tests.helpers import embed
@@ -60,7 +60,7 @@ def test_a_run_outlasts_a_connection_cut_for_20_seconds(proxy, url, rows):
     result = mfpipe.embed(rows, store=url)
     assert proxy.dropped > 5
     np.testing.assert_array_equal(result.embedding[:], embed(rows))
-    assert care.verify(Store.at(url))["ok"]
+    assert maintenance.verify(Store.at(url))["ok"]
 
 
 def test_an_input_on_s3_gets_patience_though_the_store_is_local(proxy, hasty_client, url, rows, tmp_path):
@@ -127,7 +127,7 @@ def test_a_refused_delete_stops_gc_but_not_a_run(proxy, url, rows):
     mfpipe.embed(rows, store=url, method="pca", n_components=1)
     np.testing.assert_array_equal(embed(rows, store=url, method="pca"), embed(rows, method="pca"))
     with pytest.raises(PermissionError, match="Cannot delete bucket/"):
-        care.collect_garbage(Store.at(url), dry_run=False)
+        maintenance.collect_garbage(Store.at(url), dry_run=False)
     with pytest.raises(PermissionError, match="Cannot delete bucket/"):
         Store.at(url).files.remove("checkpoints")
 

@@ -9,9 +9,9 @@ import zarr
 import mfpipe
 from mfpipe.datasets import swiss_roll
 from mfpipe.execution import Monitor
-from mfpipe.pipeline import care
+from mfpipe.pipeline import maintenance
 from mfpipe.pipeline.update import update_result
-from mfpipe.settings import Updating
+from mfpipe.settings import UpdateOptions
 from mfpipe.store import Store
 from tests.helpers import disparity
 
@@ -26,7 +26,7 @@ def write_shard(number, shift=0.0, n=1000):
 
 
 def update(**options):
-    found = update_result("shards", Store.at("mfpipe.zarr"), Updating.parse(options), Monitor(), "out.parquet")
+    found = update_result("shards", Store.at("mfpipe.zarr"), UpdateOptions.parse(options), Monitor(), "out.parquet")
     return found | {name: [Path(each).stem for each in found[name]] for name in ("placed", "waiting", "removed")}
 
 
@@ -64,7 +64,7 @@ def test_each_new_or_changed_shard_is_placed_once(first):
     assert (found["placed"], found["removed"]) == (["part-1"], ["part-2"])
     assert coordinates().index.tolist() == [f"{shard}-{row}" for shard, n in ((1, 500), (10, 1000)) for row in range(n)]
 
-    care.collect_garbage(Store.at("mfpipe.zarr"), dry_run=False)
+    maintenance.collect_garbage(Store.at("mfpipe.zarr"), dry_run=False)
     mfpipe.open().export("again.parquet")
     pd.testing.assert_frame_equal(pd.read_parquet("again.parquet"), pd.read_parquet("out.parquet"))
 
@@ -155,5 +155,5 @@ def test_a_store_inside_the_watched_folder_is_no_shard():
     write_shard(1, n=2000)
     for number in (2, 3):
         write_shard(number)
-        found = update_result("shards", Store.at("shards/work.zarr"), Updating(), Monitor(), "out.parquet")
+        found = update_result("shards", Store.at("shards/work.zarr"), UpdateOptions(), Monitor(), "out.parquet")
         assert (found["n_shards"], found["waiting"]) == (number, [])

@@ -9,12 +9,12 @@ from mfpipe.execution import Monitor
 from mfpipe.io.sources import open_source
 from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.runner import running
-from mfpipe.settings import Searching
+from mfpipe.settings import GraphOptions
 from mfpipe.store import Store
 
 
 def taken(source, **options):
-    settings = Searching.parse(options)
+    settings = GraphOptions.parse(options)
     opened = open_source(source, settings)
     with running(Store.at("store.zarr"), settings, Monitor()) as runner:
         runner.repairing(lambda: take_in(runner, opened, settings))
@@ -26,7 +26,7 @@ def taken(source, **options):
 
 def streamed(path, **options):
     """What a parsed format's reader gives, with no store."""
-    stream = open_source(path, Searching.parse(options)).first
+    stream = open_source(path, GraphOptions.parse(options)).first
     batches = list(stream.batches())
     return SimpleNamespace(
         rows=np.concatenate([batch.rows for batch in batches]),

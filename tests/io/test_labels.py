@@ -13,7 +13,7 @@ from mfpipe.pipeline.fit import fit
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.labelling import labels_of
 from mfpipe.pipeline.update import update_result
-from mfpipe.settings import Reading, Settings, Updating
+from mfpipe.settings import InputOptions, Settings, UpdateOptions
 from mfpipe.store import Store
 from tests.web import web_server
 
@@ -37,12 +37,12 @@ def test_labels_come_from_a_url(name, ranges):
     for each in ("kinds.csv", "download"):
         Path(each).write_text("\n".join(["kind", *KINDS]))
     with web_server(ranges) as host:
-        assert texts(load_labels(None, f"http://{host}/{name}", Reading(), 200)) == KINDS.tolist()
+        assert texts(load_labels(None, f"http://{host}/{name}", InputOptions(), 200)) == KINDS.tolist()
 
 
 def test_labels_come_from_object_storage():
     fsspec.filesystem("memory").pipe_file("/labels/kinds.txt", "\r\n".join([*KINDS, ""]).encode())
-    assert texts(load_labels(None, "memory://labels/kinds.txt", Reading(), 200)) == KINDS.tolist()
+    assert texts(load_labels(None, "memory://labels/kinds.txt", InputOptions(), 200)) == KINDS.tolist()
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_labels_come_from_object_storage():
     ],
 )
 def test_labels_in_memory_may_be_any_collection(given, expected):
-    assert texts(load_labels(None, given, Reading(), 4)) == expected
+    assert texts(load_labels(None, given, InputOptions(), 4)) == expected
 
 
 def test_a_fit_keeps_labels_in_memory():
@@ -90,7 +90,7 @@ def test_labels_that_changed_with_the_input_are_not_put_on_the_earlier_rows():
 
 def test_labels_follow_a_folder_that_grows():
     def update():
-        update_result("parts", Store.at("mfpipe.zarr"), Updating(method="pca", labels="kinds.npy"), Monitor())
+        update_result("parts", Store.at("mfpipe.zarr"), UpdateOptions(method="pca", labels="kinds.npy"), Monitor())
 
     os.mkdir("parts")
     np.save("parts/2.npy", ROWS), np.save("kinds.npy", SHUFFLED)

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from mfpipe.errors import InputError
 from mfpipe.io.shards import find_shards
 from mfpipe.io.sources import open_like, open_source
-from mfpipe.settings import Reading
+from mfpipe.settings import InputOptions
 from mfpipe.store import Store
 from tests.io.reading import taken
 
@@ -87,7 +87,7 @@ def test_matrix_market_is_refused_under_any_name(name):
     content = Path("made.mtx").read_bytes()
     Path(name).write_bytes(gzip.compress(content) if name.endswith("gz") else content)
     with pytest.raises(InputError, match=r"is a Matrix Market file.*save_npz"):
-        open_source(name, Reading())
+        open_source(name, InputOptions())
 
 
 @pytest.mark.parametrize("name", ["x.loom", "x.h5", "x.csv", "x", "x.loom.gz", "x.h5.gz"])
@@ -97,14 +97,14 @@ def test_loom_is_refused_under_any_name(name):
     if name.endswith("gz"):
         Path(name).write_bytes(gzip.compress(Path(name).read_bytes()))
     with pytest.raises(InputError, match="loom file"):
-        open_source(name, Reading())
+        open_source(name, InputOptions())
 
 
 def test_10x_folder_is_refused():
     save("in/barcodes.tsv.csv")
     scipy.io.mmwrite("in/matrix.mtx", sp.coo_array(X))
     with pytest.raises(InputError, match=r"in is a 10x Genomics folder.*read_10x_mtx"):
-        open_source("in", Reading())
+        open_source("in", InputOptions())
 
 
 @pytest.mark.parametrize("source", ["in", "in/t", "in/t/year=1", "in/*/*/*.parquet", "in/t/**/*.parquet"])
@@ -113,7 +113,7 @@ def test_delta_table_is_refused(source):
         Path(folder).mkdir(parents=True)
     pd.DataFrame(X, columns=list("abc")).to_parquet("in/t/year=1/part-0.parquet")
     with pytest.raises(InputError, match=r"in/t is a Delta table.*DeltaTable"):
-        open_source(source, Reading())
+        open_source(source, InputOptions())
 
 
 @pytest.mark.parametrize("option", [{"delimiter": ";"}, {"header": "no"}])
@@ -122,10 +122,10 @@ def test_text_options_are_for_text_and_are_inherited_by_it(option):
     np.savetxt("x.csv", X, delimiter=";")
     for source in ("x.npy", X):
         with pytest.raises(InputError, match=f"--{next(iter(option))} has no effect"):
-            open_source(source, Reading(**option))
-        assert open_like(source, Reading(), option).reading == Reading()
-    assert open_like("x.csv", Reading(), option).reading == Reading(**option)
-    assert open_like("x.csv", Reading(header="yes"), option).reading.header == "yes"
+            open_source(source, InputOptions(**option))
+        assert open_like(source, InputOptions(), option).reading == InputOptions()
+    assert open_like("x.csv", InputOptions(), option).reading == InputOptions(**option)
+    assert open_like("x.csv", InputOptions(header="yes"), option).reading.header == "yes"
 
 
 def test_too_many_columns_are_refused():
@@ -133,4 +133,4 @@ def test_too_many_columns_are_refused():
     sp.save_npz("x.npz", wide)
     for source in ("x.npz", wide):
         with pytest.raises(InputError, match="4,294,967,296 columns, and the limit is 67,108,864"):
-            open_source(source, Reading(columns="0"))
+            open_source(source, InputOptions(columns="0"))

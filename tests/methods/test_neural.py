@@ -18,8 +18,8 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import mfpipe
 from mfpipe.datasets import swiss_roll
-from mfpipe.stages import mixing
-from mfpipe.stages.partition import Cells
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.neural import minibatches as mixing
 from tests.helpers import cli, cli_json, embed, interrupted
 from tests.jobs import scratch_job
 

@@ -12,7 +12,7 @@ import pytest
 
 import mfpipe
 from mfpipe.datasets import swiss_roll
-from mfpipe.pipeline import care
+from mfpipe.pipeline import maintenance
 from mfpipe.store import Store
 
 
@@ -20,7 +20,7 @@ from mfpipe.store import Store
 def test_a_store_of_format_1_gives_what_it_gave(method):
     shutil.unpack_archive(Path(__file__).with_name("format-1.zip"))
     result, expected = mfpipe.open("store.zarr", method), np.load("expected.npz")[method]
-    assert care.verify(Store.at("store.zarr"))["ok"]
+    assert maintenance.verify(Store.at("store.zarr"))["ok"]
     np.testing.assert_array_equal(result.embedding[:], expected[:160])
     np.testing.assert_allclose(result.transform(swiss_roll(20, part=1)[0]), expected[160:], atol=1e-4 * expected.std())
     assert 0.5 < result.evaluate()["trustworthiness"] <= 1

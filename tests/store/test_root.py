@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 import mfpipe
-from mfpipe.pipeline import care
+from mfpipe.pipeline import maintenance
 from mfpipe.store import Store
 from tests.helpers import embed, interrupted
 
@@ -29,9 +29,9 @@ def test_stray_files_at_every_level_change_nothing(roll):
     np.testing.assert_array_equal(found, embed(rows, block_rows=200))
     strew()
     assert store.names() == ["isomap"]
-    assert care.verify(store)["ok"]
-    assert care.status(store)["writer"] is None
-    assert care.collect_garbage(store, dry_run=False)["writer"] is None
+    assert maintenance.verify(store)["ok"]
+    assert maintenance.status(store)["writer"] is None
+    assert maintenance.collect_garbage(store, dry_run=False)["writer"] is None
     next(Path("store/checkpoints").glob("result-*/rows/embedding/c/0/0")).write_bytes(b"")
     np.testing.assert_array_equal(embed(rows, store="store", block_rows=200), found)
 
@@ -62,7 +62,7 @@ def test_a_damaged_root_is_read_past_and_mended_by_a_run(roll, harm):
     expected, whole = embed(rows, store="store", method="pca"), marker.read_bytes()
     marker.unlink() if harm(whole) is None else marker.write_bytes(harm(whole))
     np.testing.assert_array_equal(mfpipe.open("store").embedding[:], expected)
-    assert care.verify(Store.at("store"))["damaged"] == ["zarr.json"]
+    assert maintenance.verify(Store.at("store"))["damaged"] == ["zarr.json"]
     mfpipe.embed(rows, store="store", method="pca")
     assert marker.read_bytes() == whole
 

@@ -1,0 +1,1 @@
+"""What reading HDF5, Zarr and AnnData takes."""

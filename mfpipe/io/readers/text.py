@@ -1,0 +1,188 @@
+"""CSV, TSV and blank-separated text, plain or gzipped."""
+
+import codecs
+import contextlib
+import gzip
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import astuple, replace
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from mfpipe.arrays import Array
+from mfpipe.errors import InputError
+from mfpipe.io.arrow import as_matrix, as_numpy, not_a_number
+from mfpipe.io.columns import MISSING, choose, to_number
+from mfpipe.io.files import File
+from mfpipe.io.table import Batch, Stream
+from mfpipe.io.text_tables.dialect import sniff
+from mfpipe.io.text_tables.records import BLANKS, escape_stray_quotes, records
+from mfpipe.settings import InputOptions
+
+HEAD_BYTES, HEAD_LINES = 2**17, 30  # At least this much of a file decides its dialect.
+PIECE_BYTES = 2**22
+LONGEST_RECORD = 2**26
+_TOTAL = re.compile(rb'[\s",;|]*(Grand )?(Totals?|TOTAL|Sum|Mean|Average):?[\s",;|]')
+_NEWLINE, _RETURN, _QUOTE, _SPACE = b'\n\r" '
+
+
+class TextStream(Stream):
+    """Arrow parses each piece of the file. A piece that it refuses is read cell by cell, to say what is wrong."""
+
+    ids_may_be_integers = True
+
+    def __init__(self, file: File, reading: InputOptions) -> None:
+        self.name, self._file, self._threads = file.name, file, reading.workers != 1
+        with self._open() as (raw, text):
+            head = text.read(HEAD_BYTES)
+            self._newline = b"\r" if b"\r" in head and b"\n" not in head[:-1] and head.count(b"\r") > 1 else b"\n"
+            while head.count(self._newline) < HEAD_LINES and len(head) < LONGEST_RECORD and (more := text.read(2**20)):
+                head += more
+            is_whole = not text.read(1)
+            share = 1 if is_whole else raw.tell() / file.info()["size"]
+            head = head.replace(self._newline, b"\n")
+            head = head if is_whole else head[: head.rfind(b"\n") + 1]
+            self._dialect, columns, self.notes = sniff(self.name, head.removeprefix(codecs.BOM_UTF8), is_whole, reading)
+        self.dialect = list(astuple(self._dialect))
+        self.n_rows = round((head.rstrip().count(b"\n") + 1 - self._dialect.skip_lines) / share) if columns else 0
+        if not self.n_rows:
+            self.n_columns = 0
+            return
+        choice = choose(self.name, columns, reading, self._dialect.has_header)
+        self.numbers = self._features = choice.features
+        self.n_columns, self._id = len(choice.features), choice.id
+        self.columns = [columns[at].name for at in choice.features] if self._dialect.has_header else None
+        self.id_column = None if choice.id is None else columns[choice.id].name
+        if choice.id is not None and columns[choice.id].kind == "integer" and max(columns[choice.id].sample) >= 2**63:
+            self.id_type = "uint64"
+        self.left_out = choice.left_out
+
+    def batches(self) -> Iterator[Batch]:
+        if not self.n_rows:
+            return
+        line, units_to_come = self._dialect.skip_lines + 1, self._dialect.has_units
+        with self._open() as (_, text):
+            for piece, following in itertools.pairwise(itertools.chain(self._pieces(text), [b""])):
+                codes = np.frombuffer(piece, np.uint8)
+                ends = np.flatnonzero(codes == _NEWLINE)
+                batch = self._parse_quickly(piece, ends, line) or self._parse_slowly(piece, line)
+                if units_to_come and len(batch.rows):
+                    batch, units_to_come = _without_units(batch), False
+                yield batch if following else _without_total(batch, piece)
+                line += len(ends)
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[tuple[IO[bytes], Any]]:
+        with self._file.open() as raw:
+            zipped = raw.read(2) == b"\x1f\x8b"
+            raw.seek(0)
+            yield raw, gzip.GzipFile(fileobj=raw) if zipped else raw
+
+    def _pieces(self, text: IO[bytes]) -> Iterator[bytes]:
+        """Whole records, from the first one of data, with no stray quotes."""
+        rest, skip = text.read(3).removeprefix(codecs.BOM_UTF8), self._dialect.skip_lines
+        while more := text.read(PIECE_BYTES):
+            rest += more if self._newline == b"\n" else more.replace(self._newline, b"\n")
+            while skip and (end := rest.find(b"\n") + 1):
+                rest, skip = rest[end:], skip - 1
+            piece, rest = escape_stray_quotes(rest, self._dialect.delimiter, is_last=False)
+            if piece:
+                yield piece
+            elif len(rest) > LONGEST_RECORD:
+                raise InputError(f"{self.name} has a line of over {LONGEST_RECORD:,} bytes. Check that it is a table.")
+        if rest.strip():
+            yield escape_stray_quotes(rest + b"\n", self._dialect.delimiter, is_last=True)[0]
+
+    def _parse_quickly(self, piece: bytes, ends: Array, line: int) -> Batch | None:
+        block_size = max(2**19, 4 * int(np.diff(ends, prepend=0).max()))
+        table = self._read_csv(piece, block_size)
+        if table is None and self._dialect.delimiter == BLANKS:
+            table = self._read_csv(_squeeze(piece), block_size)
+        if table is None:
+            return None
+        starts, codes = np.concatenate([[0], ends[:-1] + 1]), np.frombuffer(piece, np.uint8)
+        lines = np.arange(len(ends))
+        if table.num_rows != len(ends):
+            continued = np.concatenate([[False], ~_outside_quotes(codes, ends[:-1])])
+            lines = lines[(ends - starts > (codes[starts] == _RETURN)) & ~continued]
+            if table.num_rows != len(lines):
+                return None
+        features = [table[str(at)] for at in self._features]
+        rows, keep = as_matrix(features), np.ones(len(lines), bool)
+        if features[0].null_count:
+            for row in np.flatnonzero(np.isnan(rows).all(axis=1)):
+                keep[row] = bool(piece[starts[lines[row]] : ends[lines[row]]].strip(b' \t\r",;|'))
+        ids = None if self._id is None else np.strings.strip(as_numpy(table[str(self._id)]))[keep]
+        n_empty = int((~keep).sum())
+        return Batch(rows[keep] if n_empty else rows, ids, line + lines[keep], n_empty=n_empty)
+
+    def _read_csv(self, piece: bytes, block_size: int) -> pa.Table | None:
+        if self._id in self._features or not self._dialect.delimiter.isascii():
+            return None
+        # Declared, or a column that starts with integers would have to go on with them.
+        types = {str(at): pa.float64() for at in self._features}
+        types |= {} if self._id is None else {str(self._id): pa.string()}
+        names = [str(at) for at in range(self._dialect.width)]
+        read = pyarrow.csv.ReadOptions(column_names=names, use_threads=self._threads, block_size=block_size)
+        parse = pyarrow.csv.ParseOptions(delimiter=self._dialect.delimiter, newlines_in_values=b'"' in piece)
+        for decimal in self._dialect.decimals:
+            convert = pyarrow.csv.ConvertOptions(
+                column_types=types, include_columns=list(types), null_values=MISSING, decimal_point=decimal
+            )
+            with contextlib.suppress(pa.ArrowInvalid):
+                table = pyarrow.csv.read_csv(pa.BufferReader(piece), read, parse, convert)
+                # Between blanks, an empty cell is only a wider gap.
+                gaps = self._dialect.delimiter == BLANKS and any(column.null_count for column in table.columns)
+                return None if gaps and len(_squeeze(piece)) < len(piece) else table
+        return None
+
+    def _parse_slowly(self, piece: bytes, line: int) -> Batch:
+        found = list(records(piece.decode(), self._dialect.delimiter))
+        filled = [record for record in found if any(record.cells)]
+        rows, ids = np.full((len(filled), self.n_columns), np.nan), []
+        fault: tuple[int, int | None, str] | None = None
+        width = self._dialect.width
+        for row, (*_, cells) in enumerate(filled):
+            ids.append(cells[self._id] if self._id is not None and self._id < len(cells) else "")
+            if len(cells) < width or any(cells[width:]):
+                fault = fault or (row, None, f"has {len(cells):,} cells, where other lines have {width:,}")
+                continue
+            for column, at in enumerate(self._features):
+                for decimal in self._dialect.decimals:
+                    if (number := to_number(cells[at], decimal, self._dialect.has_thousands)) is not None:
+                        rows[row, column] = number
+                        break
+                else:
+                    fault = fault or (row, column, not_a_number(cells[at]))
+        lines = np.array([line + record.line - 1 for record in filled], np.int64)
+        return Batch(rows, None if self._id is None else np.array(ids, "T"), lines, fault, len(found) - len(filled))
+
+
+def _without_units(batch: Batch) -> Batch:
+    batch.rows[0] = np.nan
+    return replace(batch, fault=(0, None, "looks like a row of units under the header"))
+
+
+def _without_total(batch: Batch, piece: bytes) -> Batch:
+    """A spreadsheet's last line may sum up the others. As a row, it would be a far outlier."""
+    if not len(batch.rows) or not _TOTAL.match(piece.rstrip(b" \t\r\n,;").rpartition(b"\n")[2]):
+        return batch
+    batch.rows[-1] = np.nan
+    return replace(batch, fault=batch.fault or (len(batch.rows) - 1, None, "looks like a line of totals"))
+
+
+def _outside_quotes(codes: Array, positions: Array) -> Array:
+    return np.searchsorted(np.flatnonzero(codes == _QUOTE), positions) % 2 == 0
+
+
+def _squeeze(piece: bytes) -> bytes:
+    """One space between cells, and none around a line."""
+    codes = np.frombuffer(piece.replace(b"\t", b" "), np.uint8)
+    after_gap = np.concatenate([[True], codes[:-1] <= _SPACE])
+    codes = codes[~((codes == _SPACE) & after_gap)]
+    before_end = np.concatenate([codes[1:] < _SPACE, [True]])
+    return codes[~((codes == _SPACE) & before_end)].tobytes()

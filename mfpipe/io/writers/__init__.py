@@ -1,0 +1,1 @@
+"""Output formats, and putting an output safely in its place."""

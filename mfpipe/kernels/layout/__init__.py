@@ -1,0 +1,1 @@
+"""Affinities, forces and starting points for UMAP and t-SNE, and room for pieces."""

@@ -1,0 +1,1 @@
+"""Distances, nearest rows, and what follows from them."""

@@ -1,0 +1,249 @@
+"""The pairs that are worth a closer look, found in float32 or bytes. Any pair that rounding leaves in doubt is kept."""
+
+import numpy as np
+
+from mfpipe.arrays import Array, Rows, buffers
+from mfpipe.kernels.jit import prefetch, vectorised
+from mfpipe.kernels.neighbors.simd_dot import (
+    LARGEST_SIGNED,
+    LONGEST,
+    MULTIPLIES_BYTES,
+    ROWS,
+    STRETCH,
+    STRIP,
+    SUM_BITS,
+    lowest_bit,
+    signs,
+)
+
+FARTHEST = 1e18  # Stands for infinity, and has a square in float32.
+BATCH = 8 * ROWS
+SPARSE_STRIP = 4 * STRIP
+BYTE_WIDTHS = (40, 2**15)  # Fewer columns are not worth rounding, and the sum over more might overflow.
+QUERY, BASE = 0, 1
+
+
+def within_reach(queries: Rows, which: Array, reach: Array, base: Rows) -> tuple[Array, Array]:
+    """The pairs of a query among `which` and a base row no farther apart than that query's `reach`."""
+    which = which.astype(np.int64, copy=False)
+    if isinstance(base, np.ndarray):
+        return _dense_within(queries, which, reach, base)
+    return _sparse_within(buffers(queries), which, reach, buffers(base), base.shape[1])
+
+
+@vectorised
+def nearest_row(queries: Array, base: Array) -> Array:
+    """For each query, the position of the nearest base row. It is quickest if the likeliest come first."""
+    best, reach, start, stop = np.zeros(len(queries), np.int64), np.full(len(queries), np.inf), 0, 3
+    which = np.arange(len(queries))
+    while start < len(base):
+        i, j = _dense_within(queries, which, reach, base[start:stop])
+        for pair in range(len(i)):
+            distance = _distance(queries, i[pair], base, start + j[pair])
+            if distance < reach[i[pair]]:
+                best[i[pair]], reach[i[pair]] = start + j[pair], distance
+        start, stop = stop, 6 * stop
+    return best
+
+
+@vectorised
+def cells_to_probe(
+    queries: Array,
+    which: Array,
+    homes: Array,
+    to_home: Array,
+    reach: Array,
+    depth: Array,
+    centroids: Array,
+    first: int,
+    radii: Array,
+) -> tuple[Array, Array]:
+    """The pairs of a cell, counted from `first`, and a query among `which` that should search it.
+
+    Some of the cell must be within the query's `reach`, and the wall between it and the query's own within `depth`.
+    """
+    cells, askers = np.empty(len(which) * len(radii), np.int16), np.empty(len(which) * len(radii), np.int32)
+    near, between = np.empty(len(radii), np.int64), np.empty(len(radii))
+    allowed, deep = np.empty(len(which)), np.empty(len(which))
+    count = start = 0
+    while start < len(which):
+        home, stop, extent = homes[which[start]], start, 0.0
+        while stop < len(which) and homes[which[stop]] == home:
+            query = which[stop]
+            allowed[stop], deep[stop] = to_home[query] ** 2, min(depth[query], FARTHEST)
+            extent, stop = max(extent, to_home[query] + reach[query]), stop + 1
+        n_near = np.int64(0)  # A plain 0 would have `_close` compiled once more.
+        for cell in range(len(radii)):
+            near[n_near], between[n_near] = first + cell, _distance(centroids, first + cell, centroids, home)
+            n_near += between[n_near] - radii[cell] <= (1 + 1e-9) * extent
+        origin = centroids[home]
+        strips = _pack(centroids, near[:n_near], origin, between, np.int64(0))
+        found = _close(queries, which[start:stop], origin, allowed[start:], deep[start:], strips, n_near, np.int64(0))
+        for pair in range(len(found[0])):
+            query, cell = found[0][pair], near[found[1][pair]] - first
+            cells[count], askers[count], limit = cell, query, (1 + 1e-9) * (radii[cell] + reach[query])
+            surely = to_home[query] ** 2 + 2 * depth[query] * between[found[1][pair]] <= limit**2
+            count += surely or _distance(queries, query, centroids, first + cell) <= limit
+        start = stop
+    return cells[:count].copy(), askers[:count].copy()
+
+
+@vectorised
+def _distance(a: Array, i: int, b: Array, j: int) -> float:
+    total = 0.0
+    for column in range(a.shape[1]):
+        total += (np.float64(a[i, column]) - b[j, column]) ** 2
+    return np.sqrt(total)
+
+
+@vectorised
+def _dense_within(queries: Array, which: Array, reach: Array, base: Array) -> tuple[Array, Array]:
+    (n, width), allowed, zeros = base.shape, np.empty(len(which)), np.zeros(max(len(which), len(base)))
+    for at in range(len(which)):
+        allowed[at] = min(reach[which[at]], FARTHEST) ** 2
+    origin = np.zeros(width, base.dtype)  # Amid the base rows, so that little is lost to rounding.
+    for sixteenth in range(16):
+        for column in range(width):
+            origin[column] += base[n * (2 * sixteenth + 1) // 32, column] / 16
+    in_bytes = MULTIPLIES_BYTES and BYTE_WIDTHS[0] <= width <= BYTE_WIDTHS[1]
+    n_packed = ((width + 3) // 4 + (width + STRETCH - 1) // STRETCH) * in_bytes
+    return _close(
+        queries, which, origin, allowed, zeros, _pack(base, np.arange(n), origin, zeros, n_packed), n, n_packed
+    )
+
+
+@vectorised
+def _lift(
+    rows: Array, which: Array, origin: Array, allowed: Array, factors: Array, side: int, n_packed: int, lifted: Array
+) -> None:
+    """Write some rows from the origin, with a few more numbers that turn the test in `_close` into the sign of the
+    inner product of a QUERY and a BASE row."""
+    width, moved = rows.shape[1], np.empty((len(which), rows.shape[1]), np.float32) if n_packed else lifted
+    doubt = (width + 16) * 1.2e-7  # That bounds the rounding of an inner product.
+    for at in range(len(which)):
+        row, coming, square = np.uint64(which[at]), which[min(at + 4, len(which) - 1)] * width, np.float32(0)
+        for column in range(0, width, 16):
+            prefetch(rows, coming + column)
+        for column in range(width):
+            moved[at, column] = value = np.float32(rows[row, column] - origin[column])
+            square += value * value
+        spare = ((1 + doubt) * allowed[at] - (1 - doubt) * square + 1e-36) / 2 if square < FARTHEST**2 else np.inf
+        lifted[at, side - 3], lifted[at, -2 - side], lifted[at, -1] = spare, 1, (1 + 1e-4) * factors[at]
+        if n_packed:
+            lifted[at, n_packed] = square
+    if n_packed:
+        _round_to_bytes(moved, side, n_packed, lifted)
+
+
+@vectorised
+def _round_to_bytes(rows: Array, side: int, n_packed: int, lifted: Array) -> None:
+    """Each row becomes multiples of a scale, as bytes, plus 128 in a BASE row. A QUERY starts each stretch with what
+    undoes that. After the bytes come the scale, which replaces the squared length, and two bounds on the rounding."""
+    width, bits, flip = rows.shape[1], rows.view(np.int32), np.int32(128 * (side == QUERY))
+    out, words, peaks = lifted.view(np.uint8), lifted.view(np.int32), np.empty(len(rows), np.int32)
+    for at in range(len(rows)):
+        peak = np.int32(0)
+        for column in range(width):
+            peak = max(peak, np.int32(bits[at, column] & 0x7FFFFFFF))  # Only as integers does a maximum vectorise.
+        peaks[at] = peak
+    for at, largest in enumerate(peaks.view(np.float32)):
+        longest = lifted[at, n_packed] * (width <= STRETCH)
+        for first in range(0, width * (width > STRETCH), STRETCH):
+            square = np.float32(0)
+            for column in range(np.uint64(first), np.uint64(min(first + STRETCH, width))):
+                square += rows[at, column] * rows[at, column]
+            longest = max(longest, square)
+        least = np.sqrt(longest) / (LONGEST - np.sqrt(STRETCH) / 2 - 0.1)  # Rounding may lengthen a stretch.
+        scale = np.float32(max(largest / (127 if side == BASE else LARGEST_SIGNED), least) + 1e-30)
+        inverse, squares = np.float32(1) / scale, np.float32(0)
+        for first in range(0, width, STRETCH):
+            total, skipped = np.float32(0), np.uint64(4 * (first // STRETCH + 1))
+            for column in range(np.uint64(first), np.uint64(min(first + STRETCH, width))):
+                whole = np.rint(rows[at, column] * inverse)
+                out[at, skipped + column] = np.int32(whole + np.float32(128)) ^ flip
+                gap = rows[at, column] * inverse - whole
+                squares, total = squares + gap * gap, total + whole
+            words[at, first // 4 + first // STRETCH] = -128 * np.int32(total) & SUM_BITS
+        error = scale * np.sqrt(squares)
+        length = np.sqrt(lifted[at, n_packed]) + error
+        lifted[at, n_packed] = scale
+        lifted[at, n_packed + 1 + side], lifted[at, n_packed + 2 - side] = length, error + 1e-4 * length
+
+
+@vectorised
+def _pack(rows: Array, which: Array, origin: Array, factors: Array, n_packed: int) -> Array:
+    """Strips of lifted rows: (count, numbers in a lifted row, STRIP)."""
+    width = n_packed + 6 if n_packed else rows.shape[1] + 3
+    space = np.empty(((len(which) + STRIP - 1) // STRIP * width + 1) * STRIP, np.float32)
+    skip = -(np.int64(space.ctypes.data) // 4) % 16  # To the start of a cache line.
+    strips = space[skip : skip + len(space) - STRIP].reshape(-1, width, STRIP)
+    lifted, nothing = np.zeros((STRIP, width), np.float32), np.zeros(STRIP)
+    for strip in range(len(strips)):
+        span = slice(strip * STRIP, (strip + 1) * STRIP)
+        _lift(rows, which[span], origin, nothing, factors[span], np.int64(BASE), n_packed, lifted)
+        for column in range(width):
+            for lane in range(STRIP):
+                strips[strip, column, lane] = lifted[lane, column]
+    return strips
+
+
+@vectorised
+def _close(
+    queries: Array, which: Array, origin: Array, allowed: Array, factors: Array, strips: Array, n: int, n_packed: int
+) -> tuple[Array, Array]:
+    """The pairs whose squared distance is at most what the query is `allowed`, plus twice their factors' product."""
+    i, j, count = np.empty(len(which) * n, np.int64), np.empty(len(which) * n, np.int64), 0
+    lifted, masks = np.zeros((BATCH, strips.shape[1]), np.float32), np.empty(ROWS, np.uint32)
+    for start in range(0, len(which), BATCH):
+        batch = which[start : start + BATCH]
+        _lift(queries, batch, origin, allowed[start:], factors[start:], np.int64(QUERY), n_packed, lifted)
+        for strip in range(len(strips)):
+            in_use = (1 << min(STRIP, n - strip * STRIP)) - 1
+            for first in range(0, len(batch), ROWS):
+                if signs(lifted, first, strips, strip, n_packed, masks):
+                    for row in range(min(ROWS, len(batch) - first)):
+                        mask = np.int64(masks[row]) & in_use
+                        while mask:
+                            i[count], j[count] = batch[first + row], strip * STRIP + lowest_bit(mask)
+                            count, mask = count + 1, mask & (mask - 1)
+    return i[:count], j[:count]
+
+
+@vectorised
+def _sparse_within(
+    queries: tuple[Array, ...], which: Array, reach: Array, base: tuple[Array, ...], n_columns: int
+) -> tuple[Array, Array]:
+    """A strip of base rows is made dense in the columns that it uses. Each entry of a query then adds a whole line."""
+    (values, columns, starts), (base_values, base_columns, base_starts) = queries, base
+    n, count, slots = len(base_starts) - 1, 0, np.zeros(n_columns, np.uint32)
+    i, j = np.empty(len(which) * n, np.int64), np.empty(len(which) * n, np.int64)
+    sums, halves = np.empty(SPARSE_STRIP, np.float32), np.empty(SPARSE_STRIP, np.float32)
+    for first in range(0, n, SPARSE_STRIP):
+        size, n_slots = min(SPARSE_STRIP, n - first), 1
+        used = base_columns[base_starts[first] : base_starts[first + size]]
+        for column in used:
+            if not slots[column]:
+                slots[column], n_slots = n_slots, n_slots + 1
+        lines = np.zeros((n_slots, SPARSE_STRIP), np.float32)
+        for row in range(size):
+            square = 0.0
+            for entry in range(base_starts[first + row], base_starts[first + row + 1]):
+                lines[slots[base_columns[entry]], row] = base_values[entry]
+                square += np.float64(base_values[entry]) ** 2
+            halves[row] = square / 2
+        for query in which:
+            square, doubt = 0.0, np.float32((starts[query + 1] - starts[query] + 16) * 1.2e-7)
+            for row in range(SPARSE_STRIP):
+                sums[row] = (doubt - np.float32(1)) * halves[row]
+            for entry in range(np.uint64(starts[query]), np.uint64(starts[query + 1])):
+                value, slot = np.float32(values[entry]), slots[np.uint64(columns[entry])]
+                square += np.float64(value) ** 2
+                for row in range(SPARSE_STRIP):
+                    sums[row] += value * lines[slot, row]
+            least = ((1 - 2 * doubt) * square - (1 + 1e-6) * min(reach[query], FARTHEST) ** 2) / 2 - 1e-36
+            for row in range(size):
+                if sums[row] >= least:
+                    i[count], j[count], count = query, first + row, count + 1
+        for column in used:
+            slots[column] = 0
+    return i[:count], j[:count]

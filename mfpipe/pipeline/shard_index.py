@@ -1,0 +1,74 @@
+"""Where the coordinates of each shard of a growing source are stored, and all of them as one output."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mfpipe.arrays import Array
+from mfpipe.io.views import spans
+from mfpipe.io.writers.formats import Sheet
+from mfpipe.store import Checkpoint, Step
+from mfpipe.store.files import Files
+
+# A shard's `address` and `stamp`, the `ingest` and `rows` checkpoints that hold it, and its `start` and `n_rows` there.
+type Entry = dict[str, Any]
+type Part = tuple[Step, Step, int, slice]  # The steps with ids and with coordinates, a block of them, and its rows.
+
+
+def entries(stamps: dict[str, str], counts: list[int], ingest: Checkpoint, rows: Checkpoint) -> list[Entry]:
+    """For shards that were taken in together."""
+    starts = itertools.accumulate(counts, initial=0)
+    return [
+        {"address": address, "stamp": stamp, "ingest": ingest.key, "rows": rows.key, "start": start, "n_rows": count}
+        for (address, stamp), count, start in zip(stamps.items(), counts, starts, strict=False)
+    ]
+
+
+def id_type_of(ingest: Checkpoint) -> str | None:
+    """The type in the input of ids that are held as text. Older stores do not say."""
+    id_type: str | None = ingest.manifest["facts"].get("id_type")
+    return id_type
+
+
+def ledger_sheet(files: Files, ledger: list[Entry], fitted: Sheet) -> Sheet:
+    """The rows of all shards, with the columns of the fit's own sheet and `novelty`, which is 0 for fitted rows."""
+    parts = list(_parts(files, ledger))
+    ingests = dict.fromkeys(entry["ingest"] for entry in ledger if entry["n_rows"])
+    kinds = {ids.receipt(block)["arrays"].get("ids", [{"dtype": None}])[0]["dtype"] for ids, _, block, _ in parts}
+
+    def column(name: str, number: int) -> Array:
+        _, step, block, rows = parts[number]
+        found = step.read(block, name)
+        return np.zeros(rows.stop - rows.start, np.float32) if found is None else found[rows]
+
+    def ids(number: int) -> Array:
+        step, _, block, rows = parts[number]
+        found = step.read(block, "ids")
+        return (
+            np.full(rows.stop - rows.start, "", "T")
+            if found is None
+            else found[rows].astype("T" if kinds != {"int64"} else "int64")
+        )
+
+    return Sheet(
+        fitted.name,
+        sum(entry["n_rows"] for entry in ledger),
+        len(parts),
+        fitted.columns,
+        partial(column, "embedding"),
+        id_column=fitted.id_column,
+        ids=ids if kinds != {None} else None,
+        id_type=next(filter(None, (id_type_of(Checkpoint(files, key)) for key in ingests)), None),
+        extras={name: partial(column, name) for name in (*fitted.extras, "novelty")},
+    )
+
+
+def _parts(files: Files, ledger: list[Entry]) -> Iterator[Part]:
+    for entry in (each for each in ledger if each["n_rows"]):
+        ingest, rows = Checkpoint(files, entry["ingest"]), Checkpoint(files, entry["rows"])
+        starts = np.arange(ingest["n_blocks"] + 1) * ingest["block_rows"]
+        for block, low, high in spans(starts, entry["start"], entry["start"] + entry["n_rows"]):
+            yield ingest.step("blocks"), rows.step("rows"), int(block), slice(int(low), int(high))

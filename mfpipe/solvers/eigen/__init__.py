@@ -1,0 +1,1 @@
+"""The smallest eigenvectors of a stored matrix, in memory or out of core."""

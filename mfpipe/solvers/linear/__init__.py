@@ -1,0 +1,1 @@
+"""Linear solves with a sparse matrix: Krylov, multigrid and nested dissection."""

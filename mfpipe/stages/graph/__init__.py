@@ -1,0 +1,1 @@
+"""From neighbour lists to the graph that methods are fitted on, and its pieces."""

@@ -1,0 +1,63 @@
+"""Set near-duplicates aside, so that they do not crowd real neighbours out of the lists."""
+
+import itertools
+
+import numpy as np
+
+from mfpipe.arrays import entry_rows, keep_entries, replace_rows
+from mfpipe.execution import Job
+from mfpipe.solvers.blocked_matrix import BlockedMatrix
+from mfpipe.stages.neighbors.ivf_search import Search
+from mfpipe.store import Outputs, Step
+
+NEARNESS = 0.003  # Of the distance to the 64th neighbour.
+
+
+def without_twins(
+    job: Job, lists: BlockedMatrix, search: Search, k: int, spacing: float
+) -> tuple[BlockedMatrix, Step | None]:
+    """Lists that name no twin, and a step that says which rows are still `eligible`; None if all are.
+
+    A twin is a row with an earlier row very near it. Chance makes some such pairs, but even on a curve it makes twice
+    as many in the next shell out, so twins are set aside only when they outnumber those.
+    """
+    tolerance, marks = NEARNESS * spacing, None
+    close, shell = np.sum(job.ask("pairs", lists.n_blocks, _count_pairs, lists, tolerance), axis=0)
+    if close <= 2 * shell:
+        return lists, None
+    for attempt in itertools.count():  # Each round thins a clump by a factor of k.
+        marks = job.map(f"twins-{attempt}", lists.n_blocks, _mark, lists, marks, tolerance, keep=False)
+        if not any(marks.collect("n_new", lists.n_blocks)):
+            break
+        lists = searched_again(job, f"search-{attempt}", lists, search, marks, k)
+    return lists, marks
+
+
+def searched_again(job: Job, name: str, lists: BlockedMatrix, search: Search, marks: Step, k: int) -> BlockedMatrix:
+    """Lists among the rows that `marks` calls eligible. Only the rows that named another are searched for."""
+    among = Search(search.cells, search.effort, marks)
+    step = job.map(name, lists.n_blocks, _search_again, lists, among, marks, k, keep=False)
+    return BlockedMatrix(step, "lists", lists.starts)
+
+
+def _count_pairs(lists: BlockedMatrix, tolerance: float, block: int) -> tuple[int, int]:
+    distances = lists.block(block).data
+    close = int(np.count_nonzero(distances <= tolerance))
+    return close, int(np.count_nonzero(distances <= 3 * tolerance)) - close
+
+
+def _mark(lists: BlockedMatrix, earlier: Step | None, tolerance: float, block: int) -> Outputs:
+    edges = lists.block(block)
+    rows = entry_rows(edges)
+    twins = np.unique(rows[(edges.data <= tolerance) & (edges.indices < rows + lists.starts[block])])
+    eligible = np.ones(edges.shape[0], bool) if earlier is None else earlier.read(block, "eligible").copy()
+    eligible[twins] = False
+    return {"eligible": eligible, "n_new": len(twins), "n_twins": np.sum(~eligible)}
+
+
+def _search_again(lists: BlockedMatrix, search: Search, marks: Step, k: int, block: int) -> Outputs:
+    edges, eligible = lists.block(block), marks.read(block, "eligible")
+    edges = keep_entries(edges, eligible[entry_rows(edges)])
+    crowded = np.unique(entry_rows(edges)[~marks.gather("eligible", lists.starts, edges.indices)])
+    fresh = search(search.cells.points(block)[crowded], search.cells.homes(block)[crowded], k).as_graph(lists.n_rows)
+    return {"lists": replace_rows(edges, crowded, fresh)}

@@ -1,0 +1,1 @@
+"""What UMAP and t-SNE share."""

@@ -1,0 +1,1 @@
+"""Landmark MDS and Nyström's extension, for Isomap and classical MDS."""

@@ -1,0 +1,1 @@
+"""From each piece's own coordinates to the result, and from a result to other rows."""

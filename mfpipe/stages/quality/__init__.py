@@ -1,0 +1,1 @@
+"""How good an embedding is, and how many dimensions the data has."""

@@ -1,0 +1,1 @@
+"""What the eigenvector methods share: patches, their matrices, and the solve."""
