@@ -18,13 +18,13 @@ from mfpipe.arrays import Array, Rows, entry_rows, stack
 from mfpipe.errors import InputError
 from mfpipe.execution import Monitor
 from mfpipe.io.sources import address_of
-from mfpipe.io.writers.formats import Sheet
+from mfpipe.io.writers.formats import OutputTable
 from mfpipe.pipeline.evaluate import estimate_dimension, evaluate
-from mfpipe.pipeline.export import export, sheet_of
+from mfpipe.pipeline.export import export, table_of
 from mfpipe.pipeline.fit import fit, neighbor_graph
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.labelling import labels_of
-from mfpipe.pipeline.shard_index import ledger_sheet
+from mfpipe.pipeline.shard_index import table_of_shards
 from mfpipe.pipeline.transform import Mapped, generate, invert, transform
 from mfpipe.settings import (
     DEFAULT_STORE,
@@ -73,7 +73,7 @@ class Result:
     @property
     def summary(self) -> dict[str, Any]:
         """What `mfpipe run --json` prints: `n_rows`, `recall`, `stages` and more."""
-        return self._fitted.summary | {"n_rows": self._sheet.n_rows}
+        return self._fitted.summary | {"n_rows": self._table.n_rows}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class Result:
 
     def to_numpy(self) -> Array:
         """The whole embedding, in memory."""
-        return np.concatenate(list(self._sheet.parts(self._sheet.values)))
+        return np.concatenate(list(self._table.parts(self._table.values)))
 
     def fitted_rows(self) -> Rows:
         """The rows that were fitted, in input order and in memory, as the neighbour search saw them."""
@@ -158,23 +158,23 @@ class Result:
         return _store_in_passing(None, None) if passing else contextlib.nullcontext(self._fitted.store)
 
     @cached_property
-    def _sheet(self) -> Sheet:
+    def _table(self) -> OutputTable:
         """With the rows that updates have placed since the fit."""
         fitted = self._fitted
-        sheet = sheet_of(fitted)
-        return ledger_sheet(fitted.store.files, fitted.pointer["shards"], sheet) if fitted.has_grown else sheet
+        table = table_of(fitted)
+        return table_of_shards(fitted.store.files, fitted.pointer["shards"], table) if fitted.has_grown else table
 
     @cached_property
     def _joined(self) -> str:
         """A temporary folder with the arrays of a result that has grown, whose rows lie in several checkpoints."""
         import zarr
 
-        folder, sheet, start = tempfile.mkdtemp(prefix="mfpipe-"), self._sheet, 0
+        folder, table, start = tempfile.mkdtemp(prefix="mfpipe-"), self._table, 0
         weakref.finalize(self._fitted, shutil.rmtree, folder, ignore_errors=True)
-        embedding = zarr.create_array(f"{folder}/embedding", shape=(sheet.n_rows, len(sheet.columns)), dtype="float64")
-        piece = zarr.create_array(f"{folder}/piece", shape=(sheet.n_rows,), dtype="int32")
-        pieces = sheet.parts(sheet.extras["piece"]) if "piece" in sheet.extras else itertools.repeat(np.zeros(1))
-        for values, numbers in zip(sheet.parts(sheet.values), pieces, strict=False):
+        embedding = zarr.create_array(f"{folder}/embedding", shape=(table.n_rows, len(table.columns)), dtype="float64")
+        piece = zarr.create_array(f"{folder}/piece", shape=(table.n_rows,), dtype="int32")
+        pieces = table.parts(table.extras["piece"]) if "piece" in table.extras else itertools.repeat(np.zeros(1))
+        for values, numbers in zip(table.parts(table.values), pieces, strict=False):
             rows = slice(start, start := start + len(values))
             embedding[rows], piece[rows] = values, np.where(np.isnan(values[:, 0]), -1, numbers)
         return folder

@@ -28,10 +28,10 @@ def blocked(job, matrix, n_blocks):
 
 
 @contextlib.contextmanager
-def paths_in_parts(rows, lanes=4):
+def paths_in_parts(rows, searches=4):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(paths, "part_rows", lambda *_: rows)
-        patch.setattr(paths, "PART_LANES", lanes)
+        patch.setattr(paths, "PART_LANES", searches)
         yield
 
 

@@ -9,7 +9,7 @@ from mfpipe.arrays import Array, Rows
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, stage
 from mfpipe.methods.method import Method
-from mfpipe.solvers.graph.landmark_distances import Landmarks, n_lanes
+from mfpipe.solvers.graph.landmark_distances import Landmarks, n_searches
 from mfpipe.stages.graph.build import Graph
 from mfpipe.stages.input.input_order import one_piece
 from mfpipe.stages.input.partition import Cells
@@ -28,13 +28,13 @@ class StraightLines(Landmarks):
         return np.ascontiguousarray(distances.T, np.float32)
 
     def to_block(self, block: int) -> Iterator[tuple[slice, Array]]:
-        yield slice(0, self.n_lanes), self.to_rows(self.cells.points(block).rows)
+        yield slice(0, self.n_searches), self.to_rows(self.cells.points(block).rows)
 
     def between_landmarks(self) -> Array:
         return self.to_rows(self.checkpoint.step("rows").read(0, "rows"))
 
 
-@stage(version=1, cost=lambda size: Cost(task=(n_lanes(size) + 2 * size.block) * size.row_bytes))
+@stage(version=1, cost=lambda size: Cost(task=(n_searches(size) + 2 * size.block) * size.row_bytes))
 def landmarks(
     job: Job, prepare: Checkpoint, partition: Checkpoint, graph: Checkpoint, *, n_landmarks: int | str, seed: int
 ) -> Facts:

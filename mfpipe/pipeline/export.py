@@ -5,10 +5,10 @@ from functools import partial
 
 from mfpipe.execution import Monitor
 from mfpipe.io.writers.destination import check_output, staged, suffix_of
-from mfpipe.io.writers.formats import WRITERS, Edges, Sheet
+from mfpipe.io.writers.formats import WRITERS, Edges, OutputTable
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.runner import Runner, run_job
-from mfpipe.pipeline.shard_index import id_type_of, ledger_sheet
+from mfpipe.pipeline.shard_index import id_type_of, table_of_shards
 from mfpipe.settings import Resources
 from mfpipe.stages.neighbors.export import connectivities, knn
 from mfpipe.store import Checkpoint, Step
@@ -18,16 +18,16 @@ def export(fitted: Fitted, output: str, resources: Resources, monitor: Monitor) 
     """Only the graph of a .h5ad file takes any computing."""
     check_output(output, WRITERS, fitted.inputs)
     if fitted.has_grown:
-        write_sheet(output, ledger_sheet(fitted.store.files, fitted.pointer["shards"], sheet_of(fitted)))
+        write_table(output, table_of_shards(fitted.store.files, fitted.pointer["shards"], table_of(fitted)))
         return
     if not _wants_graph(fitted, output):
-        write_sheet(output, sheet_of(fitted))
+        write_table(output, table_of(fitted))
         return
     run_job(fitted.store, resources, monitor, lambda runner: write_result(runner, fitted, output))
 
 
 def write_result(runner: Runner, fitted: Fitted, output: str) -> None:
-    sheet = sheet_of(fitted)
+    table = table_of(fitted)
     if _wants_graph(fitted, output):
         runner.adopt(fitted.pointer)
         ingest, settings = runner.checkpoints["ingest"], fitted.pointer["settings"]
@@ -42,18 +42,18 @@ def write_result(runner: Runner, fitted: Fitted, output: str) -> None:
             "metric": settings["metric"],
             "method": "umap",
         }
-        sheet = dataclasses.replace(sheet, graphs=graphs, search=search)
-    write_sheet(output, sheet)
+        table = dataclasses.replace(table, graphs=graphs, search=search)
+    write_table(output, table)
 
 
-def write_sheet(output: str, sheet: Sheet) -> None:
+def write_table(output: str, table: OutputTable) -> None:
     with staged(output) as path:
-        WRITERS[suffix_of(output)](path, sheet)
+        WRITERS[suffix_of(output)](path, table)
 
 
-def sheet_of(fitted: Fitted) -> Sheet:
+def table_of(fitted: Fitted) -> OutputTable:
     name, n_components = fitted.summary["name"], fitted.summary["n_components"]
-    return rows_sheet(
+    return table_of_step(
         name, axis_names(name, n_components), fitted.model["ingest"], fitted.blocks, "embedding", extras_of(fitted)
     )
 
@@ -66,10 +66,12 @@ def axis_names(name: str, n_components: int) -> list[str]:
     return [f"{name}_{axis + 1}" for axis in range(n_components)]
 
 
-def rows_sheet(name: str, columns: list[str], ingest: Checkpoint, step: Step, values: str, extras: list[str]) -> Sheet:
+def table_of_step(
+    name: str, columns: list[str], ingest: Checkpoint, step: Step, values: str, extras: list[str]
+) -> OutputTable:
     """A step's outputs for the rows of an input, beside that input's ids."""
     ids = ingest.step("blocks")
-    return Sheet(
+    return OutputTable(
         name,
         ingest["n_rows"],
         ingest["n_blocks"],

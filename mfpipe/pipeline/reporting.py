@@ -7,7 +7,7 @@ from mfpipe.execution import Monitor
 from mfpipe.io.labels import Labels
 from mfpipe.io.writers.destination import check_output, staged, suffix_of
 from mfpipe.pipeline.evaluate import evaluate
-from mfpipe.pipeline.export import sheet_of
+from mfpipe.pipeline.export import table_of
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.report.page import Sample, render_page
 from mfpipe.report.picture import draw_embedding, render
@@ -18,7 +18,7 @@ HOVER_ROWS = 4000
 
 
 def picture(fitted: Fitted, labels: Labels | None, kind: str = "png", dpi: int = 200) -> bytes:
-    return render(draw_embedding(sheet_of(fitted), labels, fitted.model["fit"]["has_units"]), kind, dpi)
+    return render(draw_embedding(table_of(fitted), labels, fitted.model["fit"]["has_units"]), kind, dpi)
 
 
 def report(fitted: Fitted, output: str, labels: Labels | None, scoring: ScoreOptions, monitor: Monitor) -> list[str]:
@@ -27,15 +27,15 @@ def report(fitted: Fitted, output: str, labels: Labels | None, scoring: ScoreOpt
     if suffix_of(output) in PICTURES:
         content, findings = picture(fitted, labels, suffix_of(output)[1:]), fitted.summary["findings"]
     else:
-        found, sheet = evaluate(fitted, labels, scoring, monitor), sheet_of(fitted)
+        found, table = evaluate(fitted, labels, scoring, monitor), table_of(fitted)
         shown = np.argsort(found.numbers)[:: len(found.numbers) // HOVER_ROWS + 1]
         numbers, block_rows = found.numbers[shown], fitted.model["ingest"]["block_rows"]
         ids = [f"row {number}" for number in numbers]
-        if sheet.ids:
+        if table.ids:
             ids = [
                 str(each)
                 for block, at in groups(numbers // block_rows)
-                for each in sheet.ids(block)[numbers[at] % block_rows]
+                for each in table.ids(block)[numbers[at] % block_rows]
             ]
         sample = Sample(numbers, ids, found.coordinates[shown], found.errors[shown])
         page = render_page(

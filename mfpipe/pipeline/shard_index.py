@@ -9,7 +9,7 @@ import numpy as np
 
 from mfpipe.arrays import Array
 from mfpipe.io.views import spans
-from mfpipe.io.writers.formats import Sheet
+from mfpipe.io.writers.formats import OutputTable
 from mfpipe.store import Checkpoint, Step
 from mfpipe.store.files import Files
 
@@ -33,8 +33,8 @@ def id_type_of(ingest: Checkpoint) -> str | None:
     return id_type
 
 
-def ledger_sheet(files: Files, ledger: list[Entry], fitted: Sheet) -> Sheet:
-    """The rows of all shards, with the columns of the fit's own sheet and `novelty`, which is 0 for fitted rows."""
+def table_of_shards(files: Files, ledger: list[Entry], fitted: OutputTable) -> OutputTable:
+    """The rows of all shards, with the columns of the fit's own table and `novelty`, which is 0 for fitted rows."""
     parts = list(_parts(files, ledger))
     ingests = dict.fromkeys(entry["ingest"] for entry in ledger if entry["n_rows"])
     kinds = {ids.receipt(block)["arrays"].get("ids", [{"dtype": None}])[0]["dtype"] for ids, _, block, _ in parts}
@@ -53,7 +53,7 @@ def ledger_sheet(files: Files, ledger: list[Entry], fitted: Sheet) -> Sheet:
             else found[rows].astype("T" if kinds != {"int64"} else "int64")
         )
 
-    return Sheet(
+    return OutputTable(
         fitted.name,
         sum(entry["n_rows"] for entry in ledger),
         len(parts),

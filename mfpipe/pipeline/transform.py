@@ -12,8 +12,8 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Monitor, Stage
 from mfpipe.io.sources import Source, address_of, open_like
 from mfpipe.io.writers.destination import check_output
-from mfpipe.io.writers.formats import WRITERS, Sheet
-from mfpipe.pipeline.export import axis_names, extras_of, rows_sheet, write_sheet
+from mfpipe.io.writers.formats import WRITERS, OutputTable
+from mfpipe.pipeline.export import axis_names, extras_of, table_of_step, write_table
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.runner import Runner, run_job
@@ -69,8 +69,8 @@ def generate(fitted: Fitted, store: Store, settings: SampleOptions, monitor: Mon
         runner.options |= fitted.pointer["settings"] | {"rows": settings.rows, "sample_seed": settings.seed}
         made = runner.run(sample)
         values = partial(made.step("rows").read_once, name="rows")
-        sheet = Sheet("sample", settings.rows, made["n_blocks"], _input_columns(fitted), values)
-        return _delivered(fitted, runner, sheet, output)
+        table = OutputTable("sample", settings.rows, made["n_blocks"], _input_columns(fitted), values)
+        return _delivered(fitted, runner, table, output)
 
     return run_job(store, settings, monitor, work)
 
@@ -131,28 +131,28 @@ def _map(
 
     def work(runner: Runner) -> Mapped:
         apply(runner, fitted, opened, stage)
-        return _delivered(fitted, runner, _sheet(fitted, runner, stage), output)
+        return _delivered(fitted, runner, _table(fitted, runner, stage), output)
 
     return run_job(store, opened.reading, monitor, work)
 
 
-def _delivered(fitted: Fitted, runner: Runner, sheet: Sheet, output: str | None) -> Mapped:
-    summary = {"name": fitted.summary["name"], "n_rows": sheet.n_rows} | runner.summary()
+def _delivered(fitted: Fitted, runner: Runner, table: OutputTable, output: str | None) -> Mapped:
+    summary = {"name": fitted.summary["name"], "n_rows": table.n_rows} | runner.summary()
     if summary.get("drift", {}).get("drifted"):
         runner.monitor.say(f"Warning: {drift_warning(summary['drift'])}")
     if output:
-        write_sheet(output, sheet)
-    columns = {} if output else {"values": sheet.values} | sheet.extras
-    return Mapped(summary, {name: np.concatenate(list(sheet.parts(column))) for name, column in columns.items()})
+        write_table(output, table)
+    columns = {} if output else {"values": table.values} | table.extras
+    return Mapped(summary, {name: np.concatenate(list(table.parts(column))) for name, column in columns.items()})
 
 
 def _input_columns(fitted: Fitted) -> list[str]:
     return list(fitted.summary["columns"] or (f"x{column}" for column in range(fitted.summary["n_columns"])))
 
 
-def _sheet(fitted: Fitted, runner: Runner, stage: Stage) -> Sheet:
+def _table(fitted: Fitted, runner: Runner, stage: Stage) -> OutputTable:
     summary, ingest, step = fitted.summary, runner.checkpoints["ingest"], runner.checkpoints[stage.name].step("rows")
     if stage is inverse:
-        return rows_sheet("inverse", _input_columns(fitted), ingest, step, "rows", [])
+        return table_of_step("inverse", _input_columns(fitted), ingest, step, "rows", [])
     axes = axis_names(summary["name"], summary["n_components"])
-    return rows_sheet(summary["name"], axes, ingest, step, "embedding", [*extras_of(fitted), "novelty"])
+    return table_of_step(summary["name"], axes, ingest, step, "embedding", [*extras_of(fitted), "novelty"])

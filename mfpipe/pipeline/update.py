@@ -12,12 +12,12 @@ from mfpipe.io.shards import list_shards
 from mfpipe.io.sources import Source, address_of, open_source
 from mfpipe.io.writers.destination import check_output
 from mfpipe.io.writers.formats import WRITERS
-from mfpipe.pipeline.export import sheet_of, write_sheet
+from mfpipe.pipeline.export import table_of, write_table
 from mfpipe.pipeline.fit import fit_with
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.recipes import ALWAYS_USED, stages_of
 from mfpipe.pipeline.runner import Runner, running
-from mfpipe.pipeline.shard_index import Entry, entries, ledger_sheet
+from mfpipe.pipeline.shard_index import Entry, entries, table_of_shards
 from mfpipe.pipeline.transform import apply, open_new_rows
 from mfpipe.settings import UpdateOptions, flag
 from mfpipe.stages.placement.transform import drift, drift_warning, place
@@ -158,7 +158,7 @@ class _Update:
             return digest([content, path, File(output).stamp()]) if fs.exists(path) else None
 
         if state() is None or state() != fitted.pointer.get("written"):
-            write_sheet(output, ledger_sheet(fitted.store.files, fitted.pointer["shards"], sheet_of(fitted)))
+            write_table(output, table_of_shards(fitted.store.files, fitted.pointer["shards"], table_of(fitted)))
             self._record(fitted, written=state())
 
     def _summary(self, fitted: Fitted, removed: list[str]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 
 from mfpipe.arrays import Array
 from mfpipe.io.labels import Labels
-from mfpipe.io.writers.formats import Sheet
+from mfpipe.io.writers.formats import OutputTable
 
 INK, GREY = "#1f4e8c", (0.72, 0.72, 0.72)
 PALETTE = np.array([colormaps["tab20"](index)[:3] for index in (*range(0, 20, 2), *range(1, 20, 2))] + [GREY])
@@ -68,15 +68,15 @@ def colours_of(labels: Labels, rows: slice | Array) -> Array:
     return np.where(np.isnan(values)[:, None], GREY, _scale_of(labels).to_rgba(values)[:, :3])
 
 
-def draw_embedding(sheet: Sheet, labels: Labels | None, to_scale: bool) -> Figure:
+def draw_embedding(table: OutputTable, labels: Labels | None, to_scale: bool) -> Figure:
     """The first two axes, or the only one against the row's number. `to_scale` gives both the same unit."""
-    low, high = _extent(sheet)
-    to_scale = to_scale and len(sheet.columns) > 1
+    low, high = _extent(table)
+    to_scale = to_scale and len(table.columns) > 1
     shape = float(np.clip((high - low)[1] / (high - low)[0], 0.25, 1)) if to_scale else 0.72
-    names = [f"{sheet.name} {axis + 1}" for axis in range(len(sheet.columns))]
+    names = [f"{table.name} {axis + 1}" for axis in range(len(table.columns))]
     figure, axes = new_axes(8, 6.6 * shape + 0.7, *[*names, "row"][:2])
-    if sheet.n_rows <= MOST_DOTS:
-        points, rows = (np.concatenate(each) for each in zip(*_points(sheet), strict=True))
+    if table.n_rows <= MOST_DOTS:
+        points, rows = (np.concatenate(each) for each in zip(*_points(table), strict=True))
         order = np.random.default_rng(0).permutation(len(rows))  # So that no class is always on top.
         colour = colours_of(labels, rows[order]) if labels else INK
         x, y = points[order].clip(low, high).T
@@ -90,8 +90,8 @@ def draw_embedding(sheet: Sheet, labels: Labels | None, to_scale: bool) -> Figur
             rasterized=True,
         )
     else:
-        _draw_density(axes, sheet, labels, low, high, shape)
-    axes.set_title(_left_out(sheet, low, high), fontsize=8, loc="right")
+        _draw_density(axes, table, labels, low, high, shape)
+    axes.set_title(_left_out(table, low, high), fontsize=8, loc="right")
     axes.set_aspect("equal" if to_scale else "auto")
     if labels and labels.names:
         shown = [name[:32] for name in labels.names[: len(PALETTE) - 1]] + ["other"] * (
@@ -110,15 +110,15 @@ def draw_embedding(sheet: Sheet, labels: Labels | None, to_scale: bool) -> Figur
     return figure
 
 
-def _left_out(sheet: Sheet, low: Array, high: Array) -> str:
+def _left_out(table: OutputTable, low: Array, high: Array) -> str:
     """How many rows the picture does not show where they are."""
     n_placed = n_beyond = 0
-    for points, _ in _points(sheet):
+    for points, _ in _points(table):
         n_placed += len(points)
         n_beyond += int(((points < low) | (points > high)).any(axis=1).sum())
     counts = {
         "beyond the frame, drawn on its edge": n_beyond,
-        "with no coordinates, not drawn": sheet.n_rows - n_placed,
+        "with no coordinates, not drawn": table.n_rows - n_placed,
     }
     return "; ".join(f"{n:,} row{'s' if n > 1 else ''} {what}" for what, n in counts.items() if n)
 
@@ -133,34 +133,34 @@ def _scale_of(labels: Labels) -> ScalarMappable:
     )
 
 
-def _points(sheet: Sheet) -> Iterator[tuple[Array, Array]]:
+def _points(table: OutputTable) -> Iterator[tuple[Array, Array]]:
     """By blocks: the rows that have coordinates, as points in the plane, and their numbers."""
     start = 0
-    for values in sheet.parts(sheet.values):
+    for values in table.parts(table.values):
         rows = np.flatnonzero(np.isfinite(values[:, 0]))
         yield np.column_stack([values[rows, :2], start + rows])[:, :2], start + rows
         start += len(values)
 
 
-def _extent(sheet: Sheet) -> tuple[Array, Array]:
+def _extent(table: OutputTable) -> tuple[Array, Array]:
     """Of all rows, except that a far outlier is drawn at the edge, so as not to squeeze the rest."""
     blocks = [
-        (points[:: sheet.n_rows // 50_000 + 1].copy(), points.min(axis=0), points.max(axis=0))
-        for points, _ in _points(sheet)
+        (points[:: table.n_rows // 50_000 + 1].copy(), points.min(axis=0), points.max(axis=0))
+        for points, _ in _points(table)
         if len(points)
     ]
     some, lows, highs = zip(*blocks, strict=True)
     inner_low, inner_high = np.quantile(np.concatenate(some), [0.002, 0.998], axis=0)
-    room = (inner_high - inner_low).max() if len(sheet.columns) > 1 else inner_high - inner_low
+    room = (inner_high - inner_low).max() if len(table.columns) > 1 else inner_high - inner_low
     low, high = np.maximum(np.min(lows, axis=0), inner_low - room), np.minimum(np.max(highs, axis=0), inner_high + room)
     return low, np.where(high > low, high, low + 1)
 
 
-def _draw_density(axes: Axes, sheet: Sheet, labels: Labels | None, low: Array, high: Array, shape: float) -> None:
-    width = int(min(WIDTH_BINS, np.sqrt(sheet.n_rows / 3 / shape)))
+def _draw_density(axes: Axes, table: OutputTable, labels: Labels | None, low: Array, high: Array, shape: float) -> None:
+    width = int(min(WIDTH_BINS, np.sqrt(table.n_rows / 3 / shape)))
     bins = np.array([width, round(width * shape)])
     sums = np.zeros((4 if labels else 1, bins.prod()))
-    for points, rows in _points(sheet):
+    for points, rows in _points(table):
         x, y = ((points - low) / (high - low) * bins).clip(0, bins - 1).astype(np.int64).T
         weights: list[Any] = [None, *(colours_of(labels, rows).T if labels else ())]
         sums += [np.bincount(y * bins[0] + x, each, bins.prod()) for each in weights]

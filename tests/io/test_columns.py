@@ -16,7 +16,7 @@ import pytest
 
 import mfpipe
 from mfpipe.errors import InputError
-from mfpipe.io.writers.formats import WRITERS, Sheet
+from mfpipe.io.writers.formats import WRITERS, OutputTable
 from tests.io.reading import streamed, taken
 
 N = 40
@@ -104,25 +104,25 @@ def test_index_of_a_frame_keeps_its_type(kind):
 
 def test_ids_of_shards_that_differ_in_type_stay_text():
     ids = [np.array(["7"], "T"), np.array(["007"], "T")]
-    sheet = Sheet("a", 2, 2, ["a_1"], lambda block: X[:1, :1], "id", ids.__getitem__, id_type="uint64")
-    WRITERS[".parquet"](Path("out.parquet"), sheet)
+    table = OutputTable("a", 2, 2, ["a_1"], lambda block: X[:1, :1], "id", ids.__getitem__, id_type="uint64")
+    WRITERS[".parquet"](Path("out.parquet"), table)
     assert pq.read_table("out.parquet")["id"].to_pylist() == ["7", "007"]
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 def test_full_disk_under_h5ad_is_enospc():
     with pytest.raises(OSError) as caught:
-        WRITERS[".h5ad"](Path("/dev/full"), Sheet("a", N, 1, ["a_1"], lambda block: X[:, :1]))
+        WRITERS[".h5ad"](Path("/dev/full"), OutputTable("a", N, 1, ["a_1"], lambda block: X[:, :1]))
     assert caught.value.errno == errno.ENOSPC
 
 
 def test_h5ad_that_runs_out_of_room_halfway_is_a_plain_oserror():
     script = """
 import pathlib, resource, numpy as np
-from mfpipe.io.writers.formats import WRITERS, Sheet
+from mfpipe.io.writers.formats import WRITERS, OutputTable
 resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
 try:
-    WRITERS[".h5ad"](pathlib.Path("out.h5ad"), Sheet("a", 20_000, 1, ["a_1"], lambda block: np.ones((20_000, 1))))
+    WRITERS[".h5ad"](pathlib.Path("out.h5ad"), OutputTable("a", 20_000, 1, ["a_1"], lambda block: np.ones((20_000, 1))))
 except OSError as error:
     print(error.errno)
 """

@@ -13,7 +13,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
 import mfpipe
-from mfpipe.pipeline.export import sheet_of
+from mfpipe.pipeline.export import table_of
 from mfpipe.report import picture
 from mfpipe.report.picture import draw_embedding
 from tests.helpers import cli
@@ -82,5 +82,5 @@ def test_the_picture_shows_the_rows_as_dots_or_by_density(monkeypatch, roll, mos
 def test_a_picture_says_how_many_rows_it_does_not_show_in_place(roll):
     rows = np.vstack([roll[0], [[1e5, 0, 0], [np.nan, 0, 0], [np.nan, 1, 1]]])
     result = mfpipe.embed(rows, method="pca", invalid="skip")
-    figure = draw_embedding(sheet_of(result._fitted), None, True)
+    figure = draw_embedding(table_of(result._fitted), None, True)
     assert re.match("1 row beyond the frame.*; 2 rows with no coordinates", figure.axes[0].get_title("right"))

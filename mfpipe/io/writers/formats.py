@@ -41,7 +41,7 @@ class Edges:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class OutputTable:
     """Rows to write. Each callable gives one block of them, in order."""
 
     name: str
@@ -87,45 +87,45 @@ def _fill(array: Any, parts: Iterable[Array]) -> None:
         start += len(part)
 
 
-def _write_npy(path: Path, sheet: Sheet) -> None:
+def _write_npy(path: Path, table: OutputTable) -> None:
     with path.open("wb") as file:
-        _stream_npy(file, sheet.shape, np.float64, sheet.parts(sheet.values))
+        _stream_npy(file, table.shape, np.float64, table.parts(table.values))
 
 
-def _write_zarr(path: Path, sheet: Sheet) -> None:
+def _write_zarr(path: Path, table: OutputTable) -> None:
     import zarr
 
-    chunks = min(sheet.n_rows, max(1, 2**17 // sheet.shape[1])), sheet.shape[1]
-    array = zarr.create_array(path, shape=sheet.shape, chunks=chunks, dtype="f8", attributes=dict(OUR_MARK))
-    _fill(array, sheet.parts(sheet.values))
+    chunks = min(table.n_rows, max(1, 2**17 // table.shape[1])), table.shape[1]
+    array = zarr.create_array(path, shape=table.shape, chunks=chunks, dtype="f8", attributes=dict(OUR_MARK))
+    _fill(array, table.parts(table.values))
 
 
-def _shared_id_type(sheet: Sheet) -> str | None:
+def _shared_id_type(table: OutputTable) -> str | None:
     """The type to restore, if every id has it. Shards may differ, and then only text holds them all."""
     from mfpipe.io.ids import from_text
 
-    if not sheet.ids or not sheet.id_type:
+    if not table.ids or not table.id_type:
         return None
     try:
-        for ids in sheet.parts(sheet.ids):
-            from_text(ids, sheet.id_type)
+        for ids in table.parts(table.ids):
+            from_text(ids, table.id_type)
     except ValueError:
         return None
-    return sheet.id_type
+    return table.id_type
 
 
-def _tables(sheet: Sheet, id_type: str | None, text: Callable[[str], str] = str) -> Iterator[Any]:
+def _tables(table: OutputTable, id_type: str | None, text: Callable[[str], str] = str) -> Iterator[Any]:
     import pyarrow as pa
 
     from mfpipe.io.ids import from_text
 
-    names = distinct_names([sheet.id_column or "id"] * bool(sheet.ids) + [*sheet.columns, *sheet.extras])
-    for block in range(sheet.n_blocks):
-        columns: list[Any] = [*sheet.values(block).T, *(extra(block) for extra in sheet.extras.values())]
-        if sheet.ids and id_type:
-            columns.insert(0, from_text(sheet.ids(block), id_type))
-        elif sheet.ids:
-            ids = sheet.ids(block)
+    names = distinct_names([table.id_column or "id"] * bool(table.ids) + [*table.columns, *table.extras])
+    for block in range(table.n_blocks):
+        columns: list[Any] = [*table.values(block).T, *(extra(block) for extra in table.extras.values())]
+        if table.ids and id_type:
+            columns.insert(0, from_text(table.ids(block), id_type))
+        elif table.ids:
+            ids = table.ids(block)
             columns.insert(0, pa.array(map(text, ids), pa.string()) if ids.dtype.kind == "T" else ids)
         yield pa.table(columns, names=[text(name) for name in names])
 
@@ -138,23 +138,23 @@ def _write_tables(open_writer: Callable[[Any], Any], tables: Iterator[Any]) -> N
             writer.write_table(table)
 
 
-def _write_parquet(path: Path, sheet: Sheet) -> None:
+def _write_parquet(path: Path, table: OutputTable) -> None:
     from pyarrow.parquet import ParquetWriter
 
     _write_tables(
-        lambda schema: ParquetWriter(path, schema, use_dictionary=False), _tables(sheet, _shared_id_type(sheet))
+        lambda schema: ParquetWriter(path, schema, use_dictionary=False), _tables(table, _shared_id_type(table))
     )
 
 
-def _write_csv(path: Path, sheet: Sheet) -> None:
+def _write_csv(path: Path, table: OutputTable) -> None:
     from pyarrow.csv import CSVWriter
 
     def inert(text: str) -> str:
         """A spreadsheet would run a cell that starts like a formula, even in quotes."""
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 
-    id_type = _shared_id_type(sheet) if sheet.id_type in ("int64", "uint64") else None  # CSV has no other types.
-    _write_tables(lambda schema: CSVWriter(path, schema), _tables(sheet, id_type, inert))
+    id_type = _shared_id_type(table) if table.id_type in ("int64", "uint64") else None  # CSV has no other types.
+    _write_tables(lambda schema: CSVWriter(path, schema), _tables(table, id_type, inert))
 
 
 class _QuietFile(io.FileIO):
@@ -196,7 +196,7 @@ def _new_hdf5(path: Path) -> Iterator[Any]:
                 raise OSError(raw.failure.errno, raw.failure.strerror) from None
 
 
-def _write_h5ad(path: Path, sheet: Sheet) -> None:
+def _write_h5ad(path: Path, table: OutputTable) -> None:
     """AnnData's on-disk format, with no X: the coordinates are in obsm, and the graph is where scanpy looks for it."""
     import h5py
 
@@ -210,7 +210,7 @@ def _write_h5ad(path: Path, sheet: Sheet) -> None:
         names = tag(group.create_dataset("_index", n_rows, h5py.string_dtype()), "string-array", "0.2.0")
         _fill(names, (part.astype("T").astype(object) for part in index))
         for key, column in columns.items():
-            _fill(tag(group.create_dataset(key, n_rows, column(0).dtype), "array", "0.2.0"), sheet.parts(column))
+            _fill(tag(group.create_dataset(key, n_rows, column(0).dtype), "array", "0.2.0"), table.parts(column))
 
     def nest(parent: Any, name: str, values: dict[str, Any]) -> Any:
         group = tag(parent.create_group(name), "dict", "0.1.0")
@@ -227,21 +227,21 @@ def _write_h5ad(path: Path, sheet: Sheet) -> None:
 
     with _new_hdf5(path) as file:
         tag(file, "anndata", "0.1.0")
-        numbers = (np.arange(start, min(start + 2**16, sheet.n_rows)) for start in range(0, sheet.n_rows, 2**16))
-        frame("obs", sheet.n_rows, sheet.parts(sheet.ids) if sheet.ids else numbers, sheet.extras)
+        numbers = (np.arange(start, min(start + 2**16, table.n_rows)) for start in range(0, table.n_rows, 2**16))
+        frame("obs", table.n_rows, table.parts(table.ids) if table.ids else numbers, table.extras)
         frame("var", 0, [], {})
-        values = nest(file, "obsm", {}).create_dataset(f"X_{sheet.name}", sheet.shape, np.float64)
-        _fill(tag(values, "array", "0.2.0"), sheet.parts(sheet.values))
+        values = nest(file, "obsm", {}).create_dataset(f"X_{table.name}", table.shape, np.float64)
+        _fill(tag(values, "array", "0.2.0"), table.parts(table.values))
         pairwise = nest(file, "obsp", {})
-        for name, edges in sheet.graphs.items():
+        for name, edges in table.graphs.items():
             group = tag(pairwise.create_group(name), "csr_matrix", "0.1.0", shape=(edges.n_rows, edges.n_rows))
             for key, (length, dtype, parts) in edges.arrays().items():
                 _fill(group.create_dataset(key, length, dtype), parts)
-        keys = {f"{name}_key": name for name in sheet.graphs}
-        nest(file, "uns", {"neighbors": keys | {"params": sheet.search}} if keys else {})
+        keys = {f"{name}_key": name for name in table.graphs}
+        nest(file, "uns", {"neighbors": keys | {"params": table.search}} if keys else {})
 
 
-WRITERS: dict[str, Callable[[Path, Sheet], None]] = {
+WRITERS: dict[str, Callable[[Path, OutputTable], None]] = {
     ".npy": _write_npy,
     ".zarr": _write_zarr,
     ".parquet": _write_parquet,

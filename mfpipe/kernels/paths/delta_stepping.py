@@ -50,11 +50,13 @@ def relax(graph: Sparse, distances: Array, seeds: Array) -> None:
 
 @compiled
 def through_neighbors(distances: Array, known: Array, rows: Array, neighbors: Array, lengths: Array) -> None:
-    """Lower (lanes, new rows) `distances` in place, by edges to rows whose (lanes, rows) distances are `known`."""
-    for lane in range(len(known)):
+    """Lower (searches, new rows) `distances` in place, by edges to rows with `known` (searches, rows) ones."""
+    for search in range(len(known)):
         for edge in range(len(rows)):
             row = np.uint64(rows[edge])
-            distances[lane, row] = min(distances[lane, row], known[lane, np.uint64(neighbors[edge])] + lengths[edge])
+            distances[search, row] = min(
+                distances[search, row], known[search, np.uint64(neighbors[edge])] + lengths[edge]
+            )
 
 
 def merge_edges(n: int, width: int, rows: Array, columns: Array, values: Array) -> Sparse:

@@ -1,6 +1,6 @@
 """Shortest paths from landmarks to every row.
 
-No path leaves a piece, so one search serves the j-th landmark of every piece at once. Such a search is a lane.
+No path leaves a piece, so one search serves the j-th landmark of every piece at once.
 """
 
 from abc import ABC, abstractmethod
@@ -32,23 +32,23 @@ class Landmarks(ABC):
         return self.checkpoint.step("landmarks").read(0, "bounds")
 
     @property
-    def n_lanes(self) -> int:
+    def n_searches(self) -> int:
         return int(np.diff(self.bounds).max())
 
     @abstractmethod
     def to_block(self, block: int) -> Iterator[tuple[slice, Array]]:
-        """Batches of lanes, each with its (lanes, rows) distances to the rows of a block."""
+        """Batches of searches, each with its (searches, rows) distances to the rows of a block."""
 
     @abstractmethod
     def between_landmarks(self) -> Array:
-        """(lanes, landmarks of all pieces)"""
+        """(searches, landmarks of all pieces)"""
 
 
 @dataclass(frozen=True)
 class Geodesics(Landmarks):
     @property
     def _paths(self) -> Paths:
-        return Paths(self.checkpoint, **self.checkpoint["paths"])
+        return Paths.stored(self.checkpoint, self.checkpoint["paths"])
 
     def to_block(self, block: int) -> Iterator[tuple[slice, Array]]:
         return self._paths.to_block(block)
@@ -57,5 +57,5 @@ class Geodesics(Landmarks):
         return self._paths.to_sources(len(self.ids))
 
 
-def n_lanes(size: Size) -> int:
+def n_searches(size: Size) -> int:
     return size.n if size.options["n_landmarks"] == "all" else int(min(size.n, size.options["n_landmarks"]))

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from mfpipe.arrays import Array, Rows
 from mfpipe.errors import ConvergenceError
 from mfpipe.execution import MIB, Cost
-from mfpipe.kernels import fronts as kernels
+from mfpipe.kernels.linalg import multifrontal
 from mfpipe.kernels.linalg.multifrontal import Fronts
 from mfpipe.kernels.neighbors.hashing import scramble
 from mfpipe.solvers.eigen.vectors import InStore, Pass, StoredVectors
@@ -96,9 +96,9 @@ def _shape_part(parts: Parts, diagonal: Diagonal, part: int) -> Outputs:
     pattern = pattern + pattern.T
     boundary, lowests = np.setdiff1d(np.arange(n), inside), np.full(n, -1)
     lowests[own] = lowest
-    order = np.concatenate([inside[kernels.dissection_order(pattern[inside][:, inside])], boundary])
+    order = np.concatenate([inside[multifrontal.dissection_order(pattern[inside][:, inside])], boundary])
 
-    fronts, matrix = kernels.find_fronts(pattern[order][:, order], len(inside)), matrix[order][:, order]
+    fronts, matrix = multifrontal.find_fronts(pattern[order][:, order], len(inside)), matrix[order][:, order]
     widest = int((np.diff(fronts.pivots) + np.diff(fronts.starts)).max(initial=len(boundary)))
     probe = scramble(variables[order], 0) / 2**63 - 1
     return fronts._asdict() | {
@@ -136,14 +136,14 @@ def _fronts(shapes: Step, node: int) -> Fronts:
 
 
 def _factor_part(shapes: Step, symmetric: bool, part: int) -> Outputs:
-    return _factored(kernels.factor_sparse, shapes.read_once(part, "matrix"), _fronts(shapes, part), symmetric)
+    return _factored(multifrontal.factor_sparse, shapes.read_once(part, "matrix"), _fronts(shapes, part), symmetric)
 
 
 def _factor_cut(shapes: Step, halves: Step, symmetric: bool, node: int) -> Outputs:
     front = np.zeros((shapes.read(node, "n_variables"),) * 2)
     for half in (0, 1):
-        kernels.add_into(front, shapes.read(node, f"places-{half}"), halves.read_once(2 * node + half, "left"))
-    return _factored(kernels.eliminate, front, shapes.read(node, "pivots")[1], symmetric)
+        multifrontal.add_into(front, shapes.read(node, f"places-{half}"), halves.read_once(2 * node + half, "left"))
+    return _factored(multifrontal.eliminate, front, shapes.read(node, "pivots")[1], symmetric)
 
 
 def _factored(factor: Callable[..., tuple[Array, ...]], matrix: Rows, pivots: Fronts | int, symmetric: bool) -> Outputs:
@@ -171,7 +171,7 @@ def _up(shapes: Step, factors: Step, transposed: bool, given: StoredVectors | Pa
         vectors = np.zeros((len(passed[0]), n))
         for half in (0, 1):
             vectors[:, shapes.read(node, f"places-{half}")] += passed[half]
-    kernels.sweep_up(*fronts, _side(factors, node, not transposed), vectors)
+    multifrontal.sweep_up(*fronts, _side(factors, node, not transposed), vectors)
     return outputs | {"kept": vectors[:, : fronts.pivots[-1]], "passed": vectors[:, fronts.pivots[-1] :]}
 
 
@@ -186,7 +186,7 @@ def _down(
         known = np.linalg.solve(left.T if transposed else left, up.step.read_once(node, "passed").T).T
     vectors = np.ascontiguousarray(np.hstack([vectors, known]))
     inverses = factors.read_once(node, "inverses")
-    kernels.sweep_down(*_fronts(shapes, node), _side(factors, node, transposed), inverses, transposed, vectors)
+    multifrontal.sweep_down(*_fronts(shapes, node), _side(factors, node, transposed), inverses, transposed, vectors)
     if (places := shapes.read(node, "places")) is None:
         return {"solved": vectors}
     terms = vectors * shapes.read(node, "probes")[1 + transposed]

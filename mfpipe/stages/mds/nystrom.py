@@ -11,7 +11,7 @@ from mfpipe.arrays import Array, groups
 from mfpipe.execution import Cost, Facts, Job, Size, Stage, stage
 from mfpipe.kernels.linalg.mds import landmark_mds, triangulate
 from mfpipe.kernels.linalg.moments import add_up, moments_by_piece
-from mfpipe.solvers.graph.landmark_distances import Landmarks, n_lanes
+from mfpipe.solvers.graph.landmark_distances import Landmarks, n_searches
 from mfpipe.stages.graph.build import Graph, require_rows
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.placement.model import Model
@@ -23,12 +23,12 @@ SPARE_AXES = 14
 
 
 def _mds_cost(size: Size) -> Cost:
-    return Cost(shared=14 * n_lanes(size) ** 2 * (1 if n_lanes(size) > 1000 else 3))
+    return Cost(shared=14 * n_searches(size) ** 2 * (1 if n_searches(size) > 1000 else 3))
 
 
 def _nystrom_cost(size: Size) -> Cost:
     wide = 8 * (size.d + SPARE_AXES)
-    return Cost(task=size.block * (4.3 * n_lanes(size) + 4 * wide), disk=8 * size.d * size.n, scratch=wide * size.n)
+    return Cost(task=size.block * (4.3 * n_searches(size) + 4 * wide), disk=8 * size.d * size.n, scratch=wide * size.n)
 
 
 def scaling_stages(source: str, read: Callable[[Checkpoint, Cells], Landmarks]) -> list[Stage]:
@@ -49,7 +49,7 @@ def scaling_stages(source: str, read: Callable[[Checkpoint, Cells], Landmarks]) 
         operators = job.once("operators", _scale_landmarks, paths, n_components + SPARE_AXES)
         left = operators.read(0, "kernel_norm") ** 2 - np.sum(operators.read(0, "eigenvalues")[0, :n_components] ** 2)
         error = float(np.sqrt(max(left, 0)) / paths.bounds[1]) * prepare["unit"] * prepare["unit"]
-        return {"summary": {"n_landmarks": paths.n_lanes, "reconstruction_error": min(error, sys.float_info.max)}}
+        return {"summary": {"n_landmarks": paths.n_searches, "reconstruction_error": min(error, sys.float_info.max)}}
 
     @stage(version=2, cost=_nystrom_cost)
     def nystrom(
@@ -83,7 +83,7 @@ def _loose_fit(shares: Array, n_components: int) -> list[str]:
 
 
 def place_by_landmarks(model: Model, paths: Landmarks, distances: Array, piece: Array) -> Array:
-    """Coordinates from the (lanes, rows) distances to the landmarks."""
+    """Coordinates from the (searches, rows) distances to the landmarks."""
     wide = _triangulate(paths, model["mds"].step("operators"), distances, piece)
     return _rotate(model["nystrom"].step("axes"), wide, piece)
 
@@ -113,9 +113,9 @@ def _triangulate(paths: Landmarks, operators: Step, distances: Array, piece: Arr
 
 
 def _place_block(graph: Graph, paths: Landmarks, operators: Step, block: int) -> Outputs:
-    distances = np.empty((paths.n_lanes, len(graph.piece(block))), np.float32)
-    for lanes, batch in paths.to_block(block):
-        distances[lanes] = batch
+    distances = np.empty((paths.n_searches, len(graph.piece(block))), np.float32)
+    for searches, batch in paths.to_block(block):
+        distances[searches] = batch
     placed = _triangulate(paths, operators, distances, graph.piece(block))
     return {"placed": placed, "moments": moments_by_piece(placed, graph.piece(block))}
 

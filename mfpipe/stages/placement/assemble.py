@@ -6,7 +6,7 @@ from mfpipe.arrays import Array, Sparse, groups
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.layout.packing import steps_to_clear
 from mfpipe.kernels.neighbors.top_k import Points
-from mfpipe.solvers.graph.landmark_distances import n_lanes
+from mfpipe.solvers.graph.landmark_distances import n_searches
 from mfpipe.stages.graph.build import ASIDE
 from mfpipe.stages.graph.orphans import are_orphans
 from mfpipe.stages.graph.strays import STRICT_RATIO, at_right_angles
@@ -30,7 +30,7 @@ INTERLOCKED = (
 def placing_bytes(size: Size, n_rows: float) -> float:
     """To search for some rows' neighbours, and then to hold either those or the rows' distances to landmarks."""
     return search_bytes(size, n_rows) + max(
-        4 * n_lanes(size) * n_rows, min(2 * GATHERED_BYTES, 2 * size.k * n_rows * size.row_bytes)
+        4 * n_searches(size) * n_rows, min(2 * GATHERED_BYTES, 2 * size.k * n_rows * size.row_bytes)
     )
 
 

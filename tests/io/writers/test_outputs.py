@@ -74,7 +74,7 @@ def test_h5ad_has_umap_learns_weights_even_among_copies(roll):
 
 
 def test_a_failed_write_leaves_the_earlier_output(result, monkeypatch):
-    def fail(path, sheet):
+    def fail(path, table):
         path.write_bytes(b"half")
         raise OSError("No space left on device")
 
