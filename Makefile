@@ -1,14 +1,18 @@
 BIN := .venv/bin
 
-.PHONY: demo test lint bench constraints interpreter
+.PHONY: demo test test-all lint bench constraints interpreter
 
 demo: .venv/base
 	$(BIN)/mfpipe demo
 
-# Many tests start a new process, which should not have to compile the source again.
+# The quick loop. Many tests start a new process, which should not have to compile the source again.
 test: .venv/test
 	$(BIN)/python -m compileall -q mfpipe
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+# The same, and then the slow tests, with Prefect, Dask, S3 and a browser. A file's tests share their servers.
+test-all: test
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 lint: .venv/test
 	$(BIN)/ruff check

@@ -182,7 +182,7 @@ def distinct_names(names: Iterable[Any]) -> list[str]:
 
 def quoted(names: Iterable[str], most: int = 10) -> str:
     listed = [f'"{name}"' for name in names]
-    return ", ".join(listed[:most]) + f" and {len(listed) - most:,} more" * (len(listed) > most)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
 
 
 def _plain_number(cell: str, decimal: str) -> float | None:

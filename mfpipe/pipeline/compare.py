@@ -44,7 +44,7 @@ def compare(source: Any, store: Store, settings: Any, monitor: Monitor, labels: 
         raise InputError(
             "compare varies --n-neighbors and ranks all rows, so it takes no --radius or precomputed graph."
         )
-    search = [prepare, partition, neighbors, *[dimension] * (settings.n_components == "auto")]
+    search = [prepare, partition, neighbors, *([dimension] if settings.n_components == "auto" else [])]
     recipes = {method: _recipe(method) for method in settings.method}
     refuse_unused(settings, [*search, *itertools.chain(*recipes.values())], "any of these methods")
     single = {"method": settings.method[0], "n_neighbors": max(settings.n_neighbors), "seed": settings.seed[0]}

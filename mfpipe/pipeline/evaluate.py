@@ -47,7 +47,7 @@ def judge(runner: Runner, k: int, labels: Labels | None) -> Evaluation:
     has_graph = runner.checkpoints["graph"]["effort"] is not None
     runner.options |= {"judged_neighbors": k, "n_components": runner.checkpoints["fit"]["n_components"]}
     runner.context.pop("undirected", None)
-    runner.walk([baseline, scores, *[undirected] * has_graph, geometry, dimension])
+    runner.walk([baseline, scores, *([undirected] if has_graph else []), geometry, dimension])
     found = runner.checkpoints
     scored, paths, queries = found["scores"].manifest["facts"], found["geometry"], found["scores"].step("queries")
 

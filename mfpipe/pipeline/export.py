@@ -59,7 +59,9 @@ def table_of(fitted: Fitted) -> OutputTable:
 
 
 def extras_of(fitted: Fitted) -> list[str]:
-    return ["piece"] * (fitted.summary.get("n_pieces", 1) > 1) + ["log_density"] * bool(fitted.model.log_density)
+    """The columns that an output table has after the coordinates."""
+    applies = {"piece": fitted.summary.get("n_pieces", 1) > 1, "log_density": fitted.model.log_density is not None}
+    return [name for name in applies if applies[name]]
 
 
 def axis_names(name: str, n_components: int) -> list[str]:

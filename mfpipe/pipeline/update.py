@@ -180,5 +180,5 @@ class _Update:
             "drift": found,
             "stages": [dataclasses.asdict(report) for report in self.runner.reports.values()],
             "findings": fitted.summary["findings"],
-            "notes": fitted.summary["notes"] * self.refitted + notes,
+            "notes": [*fitted.summary["notes"], *notes] if self.refitted else notes,
         }

@@ -7,9 +7,9 @@ import numpy as np
 from mfpipe.arrays import Array
 from mfpipe.kernels.neighbors.brute_force import nearest_in
 
-DETOURS = 1.5
+DETOURS = 1.5  # How much more some paths may grow than others when the graph is thinned.
 UNFLAT = 0.05  # Residual variance.
-PREDICTABLE = 0.95
+PREDICTABLE = 0.95  # The share of an axis's variance that the earlier axes may predict.
 
 
 def find_problems(figures: dict[str, Any], free: dict[str, str], coordinates: Array) -> dict[str, str]:
@@ -29,7 +29,7 @@ def find_problems(figures: dict[str, Any], free: dict[str, str], coordinates: Ar
     elif best[d - 1] > UNFLAT:
         enough = next((axes + 1 for axes, residual in enumerate(best) if residual < 1.2 * min(best) + 0.01), d + 1)
         found["cannot_be_flattened"] = (
-            f"This shape cannot be flattened into {d} dimension{'s' * (d > 1)}: it may be closed or curved, like a "
+            f"This shape cannot be flattened into {d} dimension{'s' if d > 1 else ''}: it may be closed or curved, like a "
             f"sphere. Even the best map loses {best[d - 1]:.0%} of the variance in distances along it. "
             f"Try --n-components {max(enough, d + 1)}."
         )

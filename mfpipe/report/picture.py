@@ -94,9 +94,9 @@ def draw_embedding(table: OutputTable, labels: Labels | None, to_scale: bool) ->
     axes.set_title(_left_out(table, low, high), fontsize=8, loc="right")
     axes.set_aspect("equal" if to_scale else "auto")
     if labels and labels.names:
-        shown = [name[:32] for name in labels.names[: len(PALETTE) - 1]] + ["other"] * (
-            len(labels.names) >= len(PALETTE)
-        )
+        shown = [name[:32] for name in labels.names[: len(PALETTE) - 1]]
+        if len(labels.names) >= len(PALETTE):
+            shown.append("other")
         marks = [
             Line2D([], [], marker="o", linestyle="", markersize=5, color=colour) for colour in PALETTE[: len(shown)]
         ]

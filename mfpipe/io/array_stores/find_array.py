@@ -96,7 +96,7 @@ def only_array(name: str, shapes: dict[str, tuple[int, ...]], key: str | None) -
         return next(iter(shapes))
     if not shapes:
         raise InputError(f"{name} holds no numeric array of rows by columns. Check that it is the right file.")
-    listed = ", ".join(f"{each} {shapes[each]}" for each in sorted(shapes)[:30]) + ", ..." * (len(shapes) > 30)
+    listed = ", ".join(f"{each} {shapes[each]}" for each in sorted(shapes)[:30]) + (", ..." if len(shapes) > 30 else "")
     problem = "several arrays" if key is None else f'no array "{key}"'
     raise InputError(f"{name} holds {problem}. Pass --key with one of: {listed}.")
 

@@ -119,7 +119,7 @@ def _tables(table: OutputTable, id_type: str | None, text: Callable[[str], str] 
 
     from mfpipe.io.ids import from_text
 
-    names = distinct_names([table.id_column or "id"] * bool(table.ids) + [*table.columns, *table.extras])
+    names = distinct_names([*([table.id_column or "id"] if table.ids else []), *table.columns, *table.extras])
     for block in range(table.n_blocks):
         columns: list[Any] = [*table.values(block).T, *(extra(block) for extra in table.extras.values())]
         if table.ids and id_type:
