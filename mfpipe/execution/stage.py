@@ -1,9 +1,9 @@
 """A stage is a plain function whose signature says all that its checkpoint depends on."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from mfpipe.execution.cost import Cost, Size
 
@@ -12,20 +12,23 @@ from mfpipe.execution.cost import Cost, Size
 # were left to the data, and "findings" are problems with the embedding, by kind.
 type Facts = dict[str, Any]
 
+_declared_names: set[str] = set()  # Of all stages whose modules have been imported.
+
 
 @dataclass(frozen=True)
 class Stage:
     name: str
     version: int
     compute: Callable[..., Facts]
-    needs: tuple[str, ...]
+    needs: tuple[str, ...]  # Upstream stages and other values, in the order that `compute` takes them.
     options: tuple[str, ...]
     cost: Callable[[Size], Cost]
     fits: bool = False  # The last stage of a method.
+    optional: frozenset[str] = frozenset()  # The needs that may be absent.
 
 
 def stage(
-    version: int, cost: Callable[[Size], Cost], name: str | None = None
+    version: int, cost: Callable[[Size], Cost], name: str | None = None, more_options: tuple[str, ...] = ()
 ) -> Callable[[Callable[..., Facts]], Stage]:
     """Declare `def name(job, upstream_stage, ..., *, option, ...)` as a stage.
 
@@ -33,14 +36,44 @@ def stage(
     its key, as does its own name, so it cannot depend on something that the key misses.
     Raise `version` whenever its output changes.
 
-    Three more names may stand among the stages: `fit`, the last stage of the method; `table`, the input itself; and
-    `model`, all the checkpoints so far. A stage that has not run is given as None.
+    Other names may stand among the stages: `fit`, the last stage of the method; `model`, all the checkpoints so far;
+    and any value in the runner's context, such as `table`, the input itself. Each must be there when the stage runs,
+    unless its parameter is annotated `X | None`.
+
+    A function that several methods share can take `more_options`, which only some of them have, as `**keywords`.
     """
 
     def declare(compute: Callable[..., Facts]) -> Stage:
-        _, *parameters = inspect.signature(compute).parameters.values()
-        needs = tuple(each.name for each in parameters if each.kind is not each.KEYWORD_ONLY)
-        options = tuple(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
-        return Stage(name or compute.__name__, version, compute, needs, options, cost)
+        _job, *parameters = inspect.signature(compute).parameters.values()
+        upstream = [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+        options = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+        declared = Stage(
+            name or compute.__name__,
+            version,
+            compute,
+            needs=tuple(each.name for each in upstream),
+            options=(*options, *more_options),
+            cost=cost,
+            optional=frozenset(each.name for each in upstream if type(None) in get_args(each.annotation)),
+        )
+        _declared_names.add(declared.name)
+        return declared
 
     return declare
+
+
+def require_upstream(stages: Sequence[Stage], given: Iterable[str]) -> None:
+    """Raise LookupError unless each stage, run in this order, finds its needs among those `given` or made before it.
+
+    An optional need may be absent, but must still be the name of some stage, or a misspelling would pass as None.
+    """
+    available = set(given)
+    for each in stages:
+        for need in each.needs:
+            if need in available or (need in each.optional and need in _declared_names):
+                continue
+            problem = "has not run before it" if need in _declared_names else "is the name of no stage or given value"
+            raise LookupError(
+                f"The stage {each.name!r} needs {need!r}, which {problem}. It can have: {', '.join(sorted(available))}."
+            )
+        available |= {each.name, "fit"} if each.fits else {each.name}

@@ -13,6 +13,7 @@ from mfpipe.execution.cost import Limits
 from mfpipe.execution.executor import Executor
 from mfpipe.execution.local import LocalExecutor
 from mfpipe.execution.monitor import StageReport, Status
+from mfpipe.execution.stage import require_upstream
 from mfpipe.methods import can_run, find_method
 from mfpipe.pipeline.access import Access, to_read, to_write
 from mfpipe.pipeline.budget import require_room, size_of
@@ -21,7 +22,7 @@ from mfpipe.store import Checkpoint, DamageError, Store
 from mfpipe.store.lease import Lease
 from mfpipe.store.patience import OutageError, Patience, is_passing
 
-MOST_REPAIRS = 50
+MOST_REPAIRS = 50  # In one job, so that a store that keeps damaging files cannot loop for ever.
 LEAST_RETRIES = 3  # Of a stage that meets passing faults, however long each try takes.
 
 
@@ -55,11 +56,8 @@ class Runner:
     def size(self) -> Size:
         ingest = self.checkpoints.get("ingest")
         size = size_of(ingest.manifest["facts"] if ingest else self.shape, self.options, self.checkpoints)
-        base = (
-            size.base
-            + size.model_bytes
-            + (find_method(self.options["method"]).library_bytes if "method" in self.options else 0)
-        )
+        library_bytes = find_method(self.options["method"]).library_bytes if "method" in self.options else 0
+        base = size.base + size.model_bytes + library_bytes
         return dataclasses.replace(size, memory=self.executor.memory, base=base, threads=self.executor.threads)
 
     def repairing[T](self, work: Callable[[], T]) -> T:
@@ -107,10 +105,11 @@ class Runner:
             self.run(stage, later=stages[position + 1 :])
 
     def run(self, stage: Stage, before: Callable[[Job], None] | None = None, later: Sequence[Stage] = ()) -> Checkpoint:
-        """Run one stage, unless it or a `later` one would not fit.
+        """Run one stage, unless it or a `later` one would not fit, or needs something that it cannot have.
 
         `before` may first work out more of its options, with a job that stores nothing.
         """
+        require_upstream([stage, *later], given=[*self.context, "model"])
         self.monitor.expect(len(later))
         earlier = self.reports.setdefault(stage.name, StageReport(stage.name, "reused", 0.0))
         report = self.monitor.stage(stage.name, partial(self._ensure, stage, before, later))
@@ -131,11 +130,12 @@ class Runner:
         }
 
     def _ensure(self, stage: Stage, before: Callable[[Job], None] | None, later: Sequence[Stage]) -> StageReport:
+        """Reuse the stage's checkpoint if it is whole, or else compute it, and put it in the context."""
         started = time.perf_counter()
         self.executor.limits = Limits.within(self.size, stage.cost(self.size))
         if before:
             before(Job(Checkpoint(self.destination.files, stage.name), self.executor, self.monitor, self.size))
-        needs = [self._provide(name) for name in stage.needs]
+        needs = [self._provide(stage, name) for name in stage.needs]
         options = {name: self.options[name] for name in stage.options}
         upstream = [need for need in needs if isinstance(need, Checkpoint)]
         recipe = stage.compute.__name__, stage.version, options, [each.key for each in upstream]
@@ -153,10 +153,11 @@ class Runner:
             self.context["fit"] = checkpoint
         return StageReport(stage.name, status, round(time.perf_counter() - started, 3))
 
-    def _provide(self, name: str) -> Any:
+    def _provide(self, stage: Stage, name: str) -> Any:
+        """What a stage is passed for one of its needs."""
         if name == "model" and name not in self.context:
             return find_method(self.options["method"]).model(self.checkpoints)
-        return self.context.get(name)
+        return self.context.get(name) if name in stage.optional else self.context[name]
 
     def _compute(
         self,
@@ -169,7 +170,8 @@ class Runner:
         require_room([stage, *later], self.size, self.destination)
         if not self._scratch:
             self.lease.confirm()
-        resumed, job = checkpoint.begin(inputs), Job(checkpoint, self.executor, self.monitor, self.size)
+        resumed = checkpoint.begin(inputs)
+        job = Job(checkpoint, self.executor, self.monitor, self.size)
         finished = checkpoint.finish(inputs, job.steps, work(job))
         self.executor.forget()
         if not finished:
