@@ -10,7 +10,7 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, stage
 from mfpipe.methods.method import Method
 from mfpipe.solvers.graph.landmark_distances import Landmarks, n_searches
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.input_order import one_piece
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.mds.landmarks import choose_landmarks

@@ -11,7 +11,7 @@ from mfpipe.arrays import Array
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.linalg.projection import Projection
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.input.pca import fit_principal_axes
 from mfpipe.stages.layout.force_layout import CAVEAT

@@ -9,10 +9,11 @@ from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.linalg.local_means import Scale, star_penalties
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
-from mfpipe.stages.graph.build import Graph, undirected
+from mfpipe.stages.graph.build import undirected
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.placement.model import Model, NewRows
-from mfpipe.stages.spectral.eigensolve import cuts_of, matrix_facts, solve, solving_cost
+from mfpipe.stages.spectral.eigensolve import matrix_facts, solving_stages
 from mfpipe.stages.spectral.heat_kernel import (
     Heat,
     affinity_cost,
@@ -36,7 +37,11 @@ def kernel(
     bandwidth: float | str,
     alpha: float,
 ) -> Facts:
-    """A heat kernel in which each row also meets itself, divided by the densities at both ends to the power alpha."""
+    """Reads the undirected graph. Writes the Laplacian `matrix`, and each row's `mass` and `discount`.
+
+    The weights are a heat kernel in which each row also meets itself. Each is multiplied by the discounts at both its
+    ends, which are the densities there to the power -alpha.
+    """
     fitted = Graph(graph, Cells(partition))
     lists = BlockedMatrix(undirected.step("rows"), "lists", fitted.cells.starts)
     heat = Heat(fitted, None if isinstance(bandwidth, str) else bandwidth / prepare["unit"])
@@ -45,23 +50,8 @@ def kernel(
     return matrix_facts(fitted, rows) | {"bandwidth": heat.bandwidth}
 
 
-@stage(version=2, cost=partial(solving_cost, kind="laplacian"))
-def eigensolve(
-    job: Job,
-    partition: Checkpoint,
-    graph: Checkpoint,
-    weights: Checkpoint,
-    cuts: Checkpoint,
-    *,
-    n_components: int,
-    solver: str,
-    diffusion_time: float,
-    alpha: float,
-    reg: float | str,
-) -> Facts:
-    fitted = Graph(graph, Cells(partition))
-    on_means = OnMeans(partial(_kernel_of_means, alpha), n_components) if reg == "auto" else None
-    return solve(job, "laplacian", fitted, weights, cuts, n_components, solver, on_means, diffusion_time)
+def _on_means(d: int, alpha: float) -> OnMeans:
+    return OnMeans(partial(_kernel_of_means, alpha), d)
 
 
 def _kernel_of_means(alpha: float, scale: Scale) -> Array:
@@ -86,13 +76,11 @@ def _discounted(affinities: Sparse, discounts: Step, starts: Array) -> Sparse:
 
 
 def _kernel_block(lists: BlockedMatrix, heat: Heat, discounts: Step, block: int) -> Outputs:
-    affinities, own = (
-        _discounted(heat.of_block(lists, block), discounts, lists.starts),
-        discounts.read(block, "discount"),
-    )
-    return laplacian_rows(
-        with_values(affinities, affinities.data * own[entry_rows(affinities)]), lists.starts[block], own**2
-    )
+    at_far_end = _discounted(heat.of_block(lists, block), discounts, lists.starts)
+    own = discounts.read(block, "discount")
+    at_both_ends = with_values(at_far_end, at_far_end.data * own[entry_rows(at_far_end)])
+    return laplacian_rows(at_both_ends, lists.starts[block], own**2)
 
 
-METHOD = Method((*ON_GRAPH, undirected, kernel, cuts_of("laplacian"), eigensolve), place)
+SOLVING = solving_stages("laplacian", _on_means, options=("diffusion_time", "alpha"))
+METHOD = Method((*ON_GRAPH, undirected, kernel, *SOLVING), place)

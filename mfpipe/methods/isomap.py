@@ -9,7 +9,8 @@ from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.solvers.graph.landmark_distances import Geodesics, n_searches
 from mfpipe.solvers.graph.shortest_paths import Sources, paths_cost, shortest_paths
-from mfpipe.stages.graph.build import Graph, undirected
+from mfpipe.stages.graph.build import undirected
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.mds.landmarks import choose_landmarks
 from mfpipe.stages.mds.nystrom import place_by_landmarks, scaling_stages

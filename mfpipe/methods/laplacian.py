@@ -9,7 +9,7 @@ from mfpipe.execution.shuffle import Shuffled
 from mfpipe.kernels.linalg.local_means import Scale, star_penalties
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.graph.symmetrize import both_ways, incoming_matrix, reverse_edges
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.placement.model import Model, NewRows

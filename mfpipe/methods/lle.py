@@ -11,8 +11,8 @@ from mfpipe.kernels.linalg.moments import add_up, moments_by_piece
 from mfpipe.kernels.neighbors.top_k import Points
 from mfpipe.methods.method import ON_GRAPH, Method
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
-from mfpipe.stages.graph.build import Graph
 from mfpipe.stages.graph.closed_classes import open_classes
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.graph.symmetrize import both_ways
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.placement.model import Model, NewRows

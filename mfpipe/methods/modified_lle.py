@@ -9,7 +9,7 @@ from mfpipe.execution import Facts, Job, stage
 from mfpipe.kernels.linalg.local_geometry import barycentric_weights, leading_directions
 from mfpipe.kernels.linalg.local_means import Scale
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.spectral.alignment_matrix import align, alignment_cost, choose_space, place
 from mfpipe.stages.spectral.eigensolve import solving_stages

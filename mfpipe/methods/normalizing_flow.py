@@ -16,7 +16,7 @@ from mfpipe.arrays import Array, Rows
 from mfpipe.errors import InputError
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.methods.method import Method
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.input_order import one_piece
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.input.pca import fit_principal_axes

@@ -11,7 +11,7 @@ from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.layout.affinities import conditionals
 from mfpipe.kernels.layout.fft_repulsion import Mesh, mesh_bytes
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.graph.symmetrize import symmetric_affinities
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.layout.force_layout import Scene, State, affinities_cost, lay_out_points, layout_cost, place

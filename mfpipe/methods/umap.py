@@ -10,7 +10,7 @@ from mfpipe.kernels.layout.affinities import either, memberships
 from mfpipe.kernels.layout.fence import Fence
 from mfpipe.kernels.layout.forces import RUN, adam_step, push_from_some
 from mfpipe.methods.method import ON_GRAPH, Method
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.graph.symmetrize import symmetric_affinities
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.layout.force_layout import Scene, State, affinities_cost, lay_out_points, layout_cost, place

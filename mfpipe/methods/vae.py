@@ -8,7 +8,7 @@ from torch import Tensor
 from mfpipe.arrays import Array
 from mfpipe.execution import Facts, Job, stage
 from mfpipe.methods.method import Method
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.input_order import one_piece
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.neural.networks import HIDDEN, LIBRARY_BYTES, Network, Noise, invert, perceptron, place

@@ -14,7 +14,7 @@ from mfpipe.execution.shuffle import Shuffled
 from mfpipe.kernels.paths.delta_stepping import merge_edges
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.solvers.graph.components import Components, find_components
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.graph.symmetrize import incoming_edges, reverse_edges, with_edges
 from mfpipe.store import Outputs, Step
 

@@ -10,16 +10,17 @@ from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.stages.neighbors.ivf_search import Search
 from mfpipe.store import Outputs, Step
 
-NEARNESS = 0.003  # Of the distance to the 64th neighbour.
+NEARNESS = 0.003  # The tolerance, as a share of the distance to the 64th neighbour.
 
 
-def without_twins(
+def without_near_duplicates(
     job: Job, lists: BlockedMatrix, search: Search, k: int, spacing: float
 ) -> tuple[BlockedMatrix, Step | None]:
-    """Lists that name no twin, and a step that says which rows are still `eligible`; None if all are.
+    """Lists that name no near-duplicate, and a step that says which rows are still `eligible`; None if all are.
 
-    A twin is a row with an earlier row very near it. Chance makes some such pairs, but even on a curve it makes twice
-    as many in the next shell out, so twins are set aside only when they outnumber those.
+    A near-duplicate is a row with an earlier row within a small tolerance. Chance makes some such pairs, but even on a
+    curve it makes twice as many between one and three tolerances apart. So rows are set aside only when the close pairs
+    are over twice as many as those.
     """
     tolerance, marks = NEARNESS * spacing, None
     close, shell = np.sum(job.ask("pairs", lists.n_blocks, _count_pairs, lists, tolerance), axis=0)
@@ -49,10 +50,11 @@ def _count_pairs(lists: BlockedMatrix, tolerance: float, block: int) -> tuple[in
 def _mark(lists: BlockedMatrix, earlier: Step | None, tolerance: float, block: int) -> Outputs:
     edges = lists.block(block)
     rows = entry_rows(edges)
-    twins = np.unique(rows[(edges.data <= tolerance) & (edges.indices < rows + lists.starts[block])])
+    to_earlier_row = edges.indices < rows + lists.starts[block]
+    duplicates = np.unique(rows[(edges.data <= tolerance) & to_earlier_row])
     eligible = np.ones(edges.shape[0], bool) if earlier is None else earlier.read(block, "eligible").copy()
-    eligible[twins] = False
-    return {"eligible": eligible, "n_new": len(twins), "n_twins": np.sum(~eligible)}
+    eligible[duplicates] = False
+    return {"eligible": eligible, "n_new": len(duplicates), "n_twins": np.sum(~eligible)}
 
 
 def _search_again(lists: BlockedMatrix, search: Search, marks: Step, k: int, block: int) -> Outputs:

@@ -5,6 +5,7 @@ here, so that the verdict does not depend on how many a method asks for.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -34,6 +35,8 @@ THIN = 6  # Dimensions. Thicker data has no folds to short-circuit, and its dens
 SAMPLE = 50_000  # Rows, for medians and quantiles.
 GAP = 2  # An edge crosses a gap if it is this many times as long as is usual at both its ends.
 
+type Rule = Literal["none", "lenient", "auto"]
+
 
 @dataclass(frozen=True)
 class Pruned:
@@ -46,7 +49,7 @@ class Pruned:
     novelty: Novelty
 
 
-def prune(job: Job, lists: BlockedMatrix, marks: Step | None, rule: str, on_sphere: bool) -> Pruned:
+def prune(job: Job, lists: BlockedMatrix, marks: Step | None, rule: Rule, on_sphere: bool) -> Pruned:
     """Leave out strays, their edges, and edges across gaps. `marks` says which rows are `eligible` so far.
 
     The `rule` is "none", "lenient", or "auto", which is strict if the data calls for it. Rows `on_sphere` have unit

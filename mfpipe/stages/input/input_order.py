@@ -10,7 +10,7 @@ from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.io.table import Table
 from mfpipe.kernels.neighbors.hashing import first_copies
 from mfpipe.kernels.neighbors.novelty import Novelty, reaches
-from mfpipe.stages.graph.build import nearest_among, piece_sizes
+from mfpipe.stages.graph.fitted_graph import nearest_by_subtraction, piece_sizes
 from mfpipe.stages.input.distance_matrix import require_distances
 from mfpipe.stages.input.ingest import Input
 from mfpipe.stages.input.partition import Cells, fitted_rows, members_of
@@ -79,7 +79,7 @@ def _reference(cells: Cells) -> Outputs:
     rows = cells.gather(ids)
     distinct = np.unique(first_copies(rows))
     ids, rows = ids[distinct], rows[distinct]
-    lists = nearest_among(cells, rows, ids, rows, REFERENCE_NEIGHBORS + 1)  # Each finds itself too.
+    lists = nearest_by_subtraction(cells, rows, ids, rows, REFERENCE_NEIGHBORS + 1)  # Each finds itself too.
     return {"ids": ids, "rows": rows, "scale": lists.sum(axis=1) / np.maximum(np.diff(lists.indptr) - 1, 1)}
 
 
@@ -101,7 +101,7 @@ def _some_reaches(cells: Cells, reference: Step, block: int) -> Array:
     """Of a block's share of a sample, as if they were new. A row of the reference passes over itself."""
     ids, few, rows = reference.read(0, "ids"), reference.read(0, "rows"), cells.points(block).rows
     some = np.arange(0, rows.shape[0], cells.n_rows // CALIBRATION_ROWS + 1)
-    lists = nearest_among(cells, few, ids, rows[some], REFERENCE_NEIGHBORS + 1)
+    lists = nearest_by_subtraction(cells, few, ids, rows[some], REFERENCE_NEIGHBORS + 1)
     others = keep_entries(lists, lists.indices != cells.starts[block] + some[entry_rows(lists)])
     nearest = leading_entries(others, REFERENCE_NEIGHBORS)
     return reaches(nearest, reference.read(0, "scale")[np.searchsorted(ids, nearest.indices)])

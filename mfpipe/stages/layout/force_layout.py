@@ -12,7 +12,7 @@ from mfpipe.kernels.layout.affinities import memberships
 from mfpipe.kernels.layout.forces import RUN, pull
 from mfpipe.kernels.layout.spectral_init import rough_eigenmap
 from mfpipe.solvers.blocked_matrix import BlockedMatrix, square
-from mfpipe.stages.graph.build import Graph, require_rows
+from mfpipe.stages.graph.fitted_graph import Graph, require_rows
 from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.store import Checkpoint, Outputs, Segments, Step, cache
 

@@ -5,7 +5,7 @@ import numpy as np
 from mfpipe.arrays import Array
 from mfpipe.execution import Job
 from mfpipe.kernels.neighbors.hashing import scramble
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.store import Outputs, Step
 
 

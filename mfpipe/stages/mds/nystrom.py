@@ -12,7 +12,7 @@ from mfpipe.execution import Cost, Facts, Job, Size, Stage, stage
 from mfpipe.kernels.linalg.mds import landmark_mds, triangulate
 from mfpipe.kernels.linalg.moments import add_up, moments_by_piece
 from mfpipe.solvers.graph.landmark_distances import Landmarks, n_searches
-from mfpipe.stages.graph.build import Graph, require_rows
+from mfpipe.stages.graph.fitted_graph import Graph, require_rows
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.placement.model import Model
 from mfpipe.store import Checkpoint, Outputs, Step

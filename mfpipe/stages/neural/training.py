@@ -14,7 +14,7 @@ from mfpipe.arrays import Array, Rows, dense, tiles
 from mfpipe.errors import ConvergenceError, InputError
 from mfpipe.execution import MIB, Cost, Facts, Job, Size
 from mfpipe.kernels.linalg.moments import Moments
-from mfpipe.stages.graph.build import Graph, require_rows
+from mfpipe.stages.graph.fitted_graph import Graph, require_rows
 from mfpipe.stages.input.ingest import BLOCK_VALUES
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.input.pca import principal_cost

@@ -7,7 +7,7 @@ from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.layout.packing import steps_to_clear
 from mfpipe.kernels.neighbors.top_k import Points
 from mfpipe.solvers.graph.landmark_distances import n_searches
-from mfpipe.stages.graph.build import ASIDE
+from mfpipe.stages.graph.fitted_graph import ASIDE
 from mfpipe.stages.graph.orphans import are_orphans
 from mfpipe.stages.graph.strays import STRICT_RATIO, at_right_angles
 from mfpipe.stages.neighbors.ivf_search import search_bytes

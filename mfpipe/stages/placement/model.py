@@ -7,7 +7,7 @@ import numpy as np
 
 from mfpipe.arrays import Array, Rows, Sparse, as_run, entry_rows, keep_entries
 from mfpipe.kernels.neighbors.top_k import Points
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.partition import Cells
 from mfpipe.store import Checkpoint
 

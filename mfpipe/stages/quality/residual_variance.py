@@ -10,7 +10,7 @@ from mfpipe.kernels.linalg.mds import landmark_mds, residual_variances, triangul
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.solvers.graph.landmark_distances import Geodesics
 from mfpipe.solvers.graph.shortest_paths import Paths, Sources, paths_cost, shortest_paths
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.graph.symmetrize import both_ways
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.placement.model import Model

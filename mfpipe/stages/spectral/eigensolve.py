@@ -15,12 +15,14 @@ from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.solvers.eigen.driver import Request, eigensolve_cost, matrix_entries, smallest_eigenvectors
 from mfpipe.solvers.eigen.solver_choice import Kind, survey
 from mfpipe.solvers.graph.shortest_paths import paths_cost
-from mfpipe.stages.graph.build import Graph, require_rows
+from mfpipe.stages.graph.fitted_graph import Graph, require_rows
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.spectral.local_means import Charts, OnMeans, collapsed_pieces, fit_on_means, means_bytes
 from mfpipe.store import Checkpoint, Outputs, Step
 
-INDISTINCT = 1e-13  # A sum of patches with one more eigenvalue than wanted below this cannot tell them apart.
+# If the eigenvalue after the wanted ones is below this too, an alignment matrix has more null vectors than were asked
+# for, and any mixture of them is as good an answer.
+INDISTINCT = 1e-13
 UNDETERMINED = (
     "The patches do not pin the axes down: more of them fit exactly than were asked for, so these are an arbitrary "
     "choice. Try more --n-components or --n-neighbors, or --method isomap."
@@ -39,24 +41,12 @@ def matrix_facts(graph: Graph, rows: Step, flat: bool = False) -> Facts:
 
 
 def _cuts_cost(size: Size, kind: Kind) -> Cost:
+    """The cost of shortest paths from one source over the matrix's entries, none of which are kept."""
     cost = paths_cost(size, matrix_entries(size, kind), 1)
     return dataclasses.replace(cost, disk=0, scratch=cost.disk + cost.scratch, estimate=not size.entries)
 
 
-def cuts_of(kind: Kind) -> Stage:
-    @stage(version=1, cost=partial(_cuts_cost, kind=kind))
-    def cuts(job: Job, partition: Checkpoint, graph: Checkpoint, weights: Checkpoint) -> Facts:
-        """Reads the matrix. Writes the `shapes` of its pieces."""
-        if weights["noisy"]:
-            return {}
-        matrix = BlockedMatrix(weights.step("rows"), "matrix", Cells(partition).starts)
-        _, _, cut, diameter = survey(job, matrix, graph.step("rows")).read(0, "shapes")[0].tolist()
-        return {"size": {"cut": cut, "diameter": diameter}}
-
-    return cuts
-
-
-def solving_cost(size: Size, kind: Kind) -> Cost:
+def _solving_cost(size: Size, kind: Kind) -> Cost:
     """A fit on means comes after the solve, or in its place."""
     cost = eigensolve_cost(size, kind)
     if cost.shared:
@@ -64,10 +54,23 @@ def solving_cost(size: Size, kind: Kind) -> Cost:
     return dataclasses.replace(cost, task=max(cost.task, means_bytes(size)))
 
 
-def solving_stages(kind: Kind, on_means: Callable[[int], OnMeans]) -> tuple[Stage, Stage]:
-    """`on_means(n_components)` gives the method as it is fitted on local means."""
+def solving_stages(kind: Kind, on_means: Callable[..., OnMeans], options: tuple[str, ...] = ()) -> tuple[Stage, Stage]:
+    """The `cuts` and `eigensolve` stages of a method whose matrix is of this `kind`.
 
-    @stage(version=2, cost=partial(solving_cost, kind=kind))
+    `options` names any settings of the method's own that the solve depends on. `diffusion_time` scales the axes.
+    The others go to `on_means(n_components, ...)`, which gives the method as it is fitted on local means.
+    """
+
+    @stage(version=1, cost=partial(_cuts_cost, kind=kind))
+    def cuts(job: Job, partition: Checkpoint, graph: Checkpoint, weights: Checkpoint) -> Facts:
+        """Reads the matrix. Writes the `shapes` of its pieces, by which the solver is chosen."""
+        if weights["noisy"]:
+            return {}
+        matrix = BlockedMatrix(weights.step("rows"), "matrix", Cells(partition).starts)
+        _, _, cut, diameter = survey(job, matrix, graph.step("rows")).read(0, "shapes")[0].tolist()
+        return {"size": {"cut": cut, "diameter": diameter}}
+
+    @stage(version=2, cost=partial(_solving_cost, kind=kind), more_options=options)
     def eigensolve(
         job: Job,
         partition: Checkpoint,
@@ -78,14 +81,17 @@ def solving_stages(kind: Kind, on_means: Callable[[int], OnMeans]) -> tuple[Stag
         n_components: int,
         solver: str,
         reg: float | str,
+        **own_options: float,
     ) -> Facts:
-        method = on_means(n_components) if reg == "auto" else None
-        return solve(job, kind, Graph(graph, Cells(partition)), weights, cuts, n_components, solver, method)
+        """Reads the matrix. Writes each block's `coordinates`, and the `spectrum` of each piece."""
+        time = own_options.pop("diffusion_time", None)
+        method = on_means(n_components, **own_options) if reg == "auto" else None
+        return _solve(job, kind, Graph(graph, Cells(partition)), weights, cuts, n_components, solver, method, time)
 
-    return cuts_of(kind), eigensolve
+    return cuts, eigensolve
 
 
-def solve(
+def _solve(
     job: Job,
     kind: Kind,
     graph: Graph,
@@ -94,18 +100,16 @@ def solve(
     count: int,
     solver: str,
     on_means: OnMeans | None,
-    time: float | None = None,
+    time: float | None,
 ) -> Facts:
-    """Reads the matrix. Writes each block's `coordinates`, and the `spectrum` of each piece.
+    """The `count` smallest non-trivial eigenvectors of each piece, as coordinates.
 
     Axes have unit norm, as in scikit-learn. With a diffusion `time`, they are scaled by their decay over it instead.
     Without a method `on_means`, this is the textbook solve, whatever comes of it.
     """
     require_rows(graph.checkpoint, count)
-    n_blocks, facts = (
-        graph.cells.n_blocks,
-        {"n_components": count, "unit": 1.0, "has_units": False, "equal_spreads": True},
-    )
+    n_blocks = graph.cells.n_blocks
+    facts = {"n_components": count, "unit": 1.0, "has_units": False, "equal_spreads": True}
     if on_means and weights["noisy"]:
         everywhere = fit_on_means(job, graph, list(range(len(graph.sizes))), on_means, noisy=True)
         job.map("rows", n_blocks, _place_block, graph, everywhere, count)
@@ -137,8 +141,9 @@ def solve(
         "residual_over_gap": max(each["angle"] for each in reports),
         "lanczos_steps": max(each["steps"] for each in reports),
     }
-    loose = kind == "alignment" and 0 <= largest["values"][-1] < INDISTINCT and matrix.n_rows > count + 2
-    return facts | {"summary": summary, "findings": {"undetermined_axes": UNDETERMINED} if loose else {}}
+    next_eigenvalue = largest["values"][-1]
+    undetermined = kind == "alignment" and 0 <= next_eigenvalue < INDISTINCT and matrix.n_rows > count + 2
+    return facts | {"summary": summary, "findings": {"undetermined_axes": UNDETERMINED} if undetermined else {}}
 
 
 def _spectrum(eigenvalues: list[list[float]]) -> Outputs:

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from mfpipe.arrays import Array, Sparse, entry_rows, with_values
 from mfpipe.execution import Cost, Size
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.store import Outputs
 

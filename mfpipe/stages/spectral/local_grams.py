@@ -17,7 +17,7 @@ from mfpipe.kernels.linalg.local_geometry import (
     variance_drops,
 )
 from mfpipe.kernels.neighbors.top_k import Points
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.partition import Cells
 from mfpipe.store import Outputs, Step
 

@@ -13,7 +13,7 @@ from mfpipe.arrays import Array, groups
 from mfpipe.execution import MIB, Cost, Job, Size
 from mfpipe.kernels.linalg.local_geometry import flatness
 from mfpipe.kernels.linalg.local_means import Chart, Penalties, flattest_scale, solve_on, well_spread, worst_spread
-from mfpipe.stages.graph.build import Graph
+from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.store import Outputs, Step
 
 SAMPLE, SAMPLE_VALUES = 32_000, 2**22  # The most rows from which a piece's means are taken, and their size.
