@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mfpipe.api import embed
+from mfpipe.api.messages import errors_in_python_words
 from mfpipe.arrays import Array, Rows
 from mfpipe.errors import InputError
 from mfpipe.kernels.neighbors.hashing import first_copies
@@ -19,6 +20,9 @@ from mfpipe.stages.input.ingest import as_floats
 
 DEFAULT_NEIGHBORS = 12
 METRIC_NAMES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
+LLE_METHODS = {"standard": "lle", "modified": "modified-lle", "hessian": "hessian-lle", "ltsa": "ltsa"}
+# What scikit-learn calls mfpipe's options. Errors use these names.
+SKLEARN_NAMES = {"workers": "n_jobs", "solver": "eigen_solver", "seed": "random_state"}
 
 
 class _Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -29,26 +33,34 @@ class _Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     n_jobs: int | None
     random_state: Any
     _accepted: ClassVar[dict[str, Any]] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+    _renamed: ClassVar[dict[str, str]] = SKLEARN_NAMES
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Embed `X`, of shape (n_samples, n_features), and return the estimator. `y` is ignored."""
         rows = validate_data(self, X, ensure_min_samples=2, **self._accepted)
         options = {"n_neighbors": self._neighbors_for(rows), "seed": self._seed()} | self._options()
-        self.result_ = embed(rows, n_components=self.n_components, workers=self._workers(), **options)
+        with errors_in_python_words(renamed=self._renamed):
+            self.result_ = embed(rows, n_components=self.n_components, workers=self._workers(), **options)
         self.embedding_ = self.result_.to_numpy().astype(rows.dtype)
         self._n_features_out = self.embedding_.shape[1]
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Embed `X`, and return its coordinates, of shape (n_samples, n_components). `y` is ignored."""
         return self.fit(X).embedding_
 
     def transform(self, X: Any) -> Array:
+        """Place new rows, of shape (m, n_features). Returns their coordinates, of shape (m, n_components)."""
         check_is_fitted(self)
         rows = validate_data(self, X, reset=False, **self._accepted)
-        return self.result_.transform(rows).astype(rows.dtype)
+        with errors_in_python_words(renamed=self._renamed):
+            return self.result_.transform(rows).astype(rows.dtype)
 
     def inverse_transform(self, X: Any) -> Array:
+        """Find rows, of shape (m, n_features), that have about the coordinates `X`, of shape (m, n_components)."""
         check_is_fitted(self)
-        return self.result_.inverse_transform(np.asarray(X))
+        with errors_in_python_words(renamed=self._renamed):
+            return self.result_.inverse_transform(np.asarray(X))
 
     @property
     def nbrs_(self) -> NearestNeighbors:
@@ -98,10 +110,45 @@ def _solver(eigen_solver: str | None) -> str | None:
 
 
 class Isomap(_Embedder):
-    """Landmark Isomap. `n_landmarks="all"` gives scikit-learn's exact result.
+    """Landmark Isomap, as a scikit-learn estimator.
 
-    `eigen_solver`, `tol`, `max_iter`, `path_method` and `neighbors_algorithm` choose among scikit-learn's ways to one
-    answer. They are accepted, and have no effect.
+    Parameters
+    ----------
+    n_neighbors : int, default 12
+        Neighbours of each row, not counting itself.
+    radius : float, optional
+        Link all rows within this distance. `n_neighbors` must then be None.
+    n_components : int, default 2
+        Coordinates for each row.
+    metric : str, default "minkowski"
+        Also "euclidean", "manhattan", "cosine", "correlation" or "precomputed".
+    p : {1, 2}, default 2
+        The power of the Minkowski metric.
+    metric_params : None
+        Any other value is refused.
+    n_landmarks : int or "all", default 256
+        The most landmarks in each piece of the graph. "all" gives scikit-learn's exact result.
+    recall : float, optional
+        Least measured share of true neighbours found. 1 is exact search. Default: 0.95.
+    n_jobs : int, optional
+        Threads. None and -1 are every core, -2 is all but one, and so on.
+    random_state : int or RandomState, optional
+        Seed of every random choice. None is seed 0.
+    eigen_solver, tol, max_iter, path_method, neighbors_algorithm : any
+        Accepted for scikit-learn's sake, with no effect.
+
+    Attributes
+    ----------
+    embedding_ : ndarray of shape (n_samples, n_components)
+        The coordinates of the fitted rows.
+    result_ : Result
+        The mfpipe result, with its summary, novelty scores and exports.
+
+    Examples
+    --------
+    >>> rows, truth = mfpipe.datasets.swiss_roll(500)
+    >>> mfpipe.Isomap(n_neighbors=8).fit_transform(rows).shape
+    (500, 2)
     """
 
     def __init__(
@@ -143,11 +190,44 @@ class Isomap(_Embedder):
 
 
 class LocallyLinearEmbedding(_Embedder):
-    """LLE and its relatives. `reg=1e-3` gives scikit-learn's result.
+    """Locally linear embedding and its relatives, as a scikit-learn estimator.
 
-    `eigen_solver` may also be "direct" or "iterative". `tol`, `max_iter`, `hessian_tol`, `modified_tol` and
-    `neighbors_algorithm` are accepted, and have no effect.
+    Parameters
+    ----------
+    n_neighbors : int, default 12
+        Neighbours of each row, not counting itself.
+    n_components : int, default 2
+        Coordinates for each row.
+    reg : float or "auto", default "auto"
+        The ridge, as a share of the local Gram trace. 1e-3 gives scikit-learn's result, and "auto" suits the data.
+    eigen_solver : str, default "auto"
+        Whether to factor the matrix: "direct", "iterative" or "auto". scikit-learn's own values all mean "auto".
+    method : {"standard", "modified", "hessian", "ltsa"}, default "standard"
+        The variant.
+    recall : float, optional
+        Least measured share of true neighbours found. 1 is exact search. Default: 0.95.
+    n_jobs : int, optional
+        Threads. None and -1 are every core, -2 is all but one, and so on.
+    random_state : int or RandomState, optional
+        Seed of every random choice. None is seed 0.
+    tol, max_iter, hessian_tol, modified_tol, neighbors_algorithm : any
+        Accepted for scikit-learn's sake, with no effect.
+
+    Attributes
+    ----------
+    embedding_ : ndarray of shape (n_samples, n_components)
+        The coordinates of the fitted rows.
+    result_ : Result
+        The mfpipe result, with its summary, novelty scores and exports.
+
+    Examples
+    --------
+    >>> rows, truth = mfpipe.datasets.swiss_roll(500)
+    >>> mfpipe.LocallyLinearEmbedding(method="ltsa").fit_transform(rows).shape
+    (500, 2)
     """
+
+    _renamed = SKLEARN_NAMES | {f"method={ours!r}": f"method={theirs!r}" for theirs, ours in LLE_METHODS.items()}
 
     def __init__(
         self,
@@ -177,19 +257,51 @@ class LocallyLinearEmbedding(_Embedder):
         return float(sum(self.result_.summary["eigenvalues"]))
 
     def _options(self) -> dict[str, Any]:
-        methods = {"standard": "lle", "modified": "modified-lle", "hessian": "hessian-lle", "ltsa": "ltsa"}
-        if self.method not in methods:
-            raise InputError(f"method cannot be {self.method!r}. Expected one of: {', '.join(methods)}.")
+        if self.method not in LLE_METHODS:
+            raise InputError(f"method cannot be {self.method!r}. Expected one of: {', '.join(LLE_METHODS)}.")
         solver = _solver(self.eigen_solver)
-        return {"method": methods[self.method], "reg": self.reg, "solver": solver, "recall": self.recall}
+        return {"method": LLE_METHODS[self.method], "reg": self.reg, "solver": solver, "recall": self.recall}
 
 
 class SpectralEmbedding(_Embedder):
-    """Laplacian eigenmaps. `n_neighbors` does not count the row itself, as scikit-learn's does.
+    """Laplacian eigenmaps, as a scikit-learn estimator.
 
-    "rbf" puts heat weights on the neighbour graph, not on all pairs. `eigen_solver` may also be "direct" or
-    "iterative". `eigen_tol` is accepted, and has no effect.
+    Parameters
+    ----------
+    n_components : int, default 2
+        Coordinates for each row.
+    affinity : {"nearest_neighbors", "rbf", "precomputed_nearest_neighbors"}, default "nearest_neighbors"
+        "rbf" puts heat weights on the neighbour graph, not on all pairs.
+    gamma : float, optional
+        With "rbf", the weights are exp(-gamma * distance²). By default they follow the local density.
+    eigen_solver : str, optional
+        Whether to factor the matrix: "direct", "iterative" or "auto". scikit-learn's own values all mean "auto".
+    n_neighbors : int, default 12
+        Neighbours of each row. Unlike scikit-learn's, this does not count the row itself.
+    recall : float, optional
+        Least measured share of true neighbours found. 1 is exact search. Default: 0.95.
+    n_jobs : int, optional
+        Threads. None and -1 are every core, -2 is all but one, and so on.
+    random_state : int or RandomState, optional
+        Seed of every random choice. None is seed 0.
+    eigen_tol : any
+        Accepted for scikit-learn's sake, with no effect.
+
+    Attributes
+    ----------
+    embedding_ : ndarray of shape (n_samples, n_components)
+        The coordinates of the fitted rows.
+    result_ : Result
+        The mfpipe result, with its summary, novelty scores and exports.
+
+    Examples
+    --------
+    >>> rows, truth = mfpipe.datasets.swiss_roll(500)
+    >>> mfpipe.SpectralEmbedding(n_neighbors=10).fit_transform(rows).shape
+    (500, 2)
     """
+
+    _renamed = SKLEARN_NAMES | {"metric='precomputed'": "affinity='precomputed_nearest_neighbors'"}
 
     def __init__(
         self,
@@ -214,6 +326,8 @@ class SpectralEmbedding(_Embedder):
         return int(self.result_.settings["n_neighbors"])
 
     def _options(self) -> dict[str, Any]:
+        if self.affinity == "rbf" and self.gamma is not None and not 0 < self.gamma < np.inf:
+            raise InputError(f"gamma cannot be {self.gamma!r}. Pass a positive number, or None.")
         graphs: dict[str, dict[str, Any]] = {
             "nearest_neighbors": {},
             "rbf": {"weights": "heat", "bandwidth": self.gamma and self.gamma**-0.5},

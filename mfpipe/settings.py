@@ -119,9 +119,13 @@ class Resources(Options):
     """Where the work runs. None of these changes the answer."""
 
     memory: Annotated[ByteSize, Field(gt=0)] | None = Field(
-        None, description="Budget for all local work, such as 2GiB. Default: 80% of what is available."
+        None,
+        description="Memory budget of each process that does the work, such as 2GiB: this one, or each Dask worker. "
+        "Default: 80% of what is available, or of a worker's own limit.",
     )
-    workers: Count | None = Field(None, description="Local threads. Default: all cores.")
+    workers: Count | None = Field(
+        None, description="Threads of this process. A Dask worker keeps its own number. Default: all cores."
+    )
     scheduler: Annotated[str, BeforeValidator(_address)] | None = Field(
         None, description="The address of a running Dask scheduler, such as tcp://host:8786. Default: run in process."
     )

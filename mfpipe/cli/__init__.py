@@ -19,6 +19,9 @@ def main() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     guard_stderr()
+    if sys.platform == "darwin":
+        # The copies of OpenMP in FAISS and PyTorch may crash if they start threads, even outside a task.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
     try:
         app(sys.argv[1:], exit_on_error=False, print_error=False)
     except CycloptsError as error:

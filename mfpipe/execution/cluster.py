@@ -23,7 +23,9 @@ PAUSE_SHARE = 0.8  # Of its memory limit, at which Dask pauses a worker.
 
 
 class ClusterExecutor:
-    def __init__(self, address: str | Address, say: Callable[[str], None]) -> None:
+    """`memory` is the budget of each worker, in bytes. A worker's own limit holds where that is smaller."""
+
+    def __init__(self, address: str | Address, say: Callable[[str], None], memory: int | None = None) -> None:
         self._cluster, self._say = Connection(Address(address)), say
         try:
             # An adaptive cluster grows only for a task, and keeps a worker for as long as the task's result is held.
@@ -33,9 +35,7 @@ class ClusterExecutor:
             self.close()
             raise
         self.threads = max(worker["nthreads"] for worker in workers.values())
-        self.memory = min(
-            int(PAUSE_SHARE * (worker["memory_limit"] or 0)) or default_memory() for worker in workers.values()
-        )
+        self.memory = min(worker_budget(worker["memory_limit"], memory) for worker in workers.values())
         self.limits = Limits(self.threads, CACHE_BYTES)
 
     def _first_workers(self) -> Workers:
@@ -71,6 +71,13 @@ class ClusterExecutor:
         forget_cached()
         self._demand = []
         self._cluster.close()
+
+
+def worker_budget(limit: int | None, memory: int | None) -> int:
+    """The bytes to plan for on a worker with this Dask limit, given the user's budget. Either may be absent."""
+    before_pausing = int(PAUSE_SHARE * limit) if limit else None
+    bounds = [bound for bound in (before_pausing, memory) if bound]
+    return min(bounds) if bounds else default_memory()
 
 
 def _run_on_worker(task: Task, limits: Limits, block: int) -> Any:

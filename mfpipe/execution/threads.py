@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -17,6 +18,21 @@ from mfpipe.execution.borrowed import Borrowed
 @functools.cache
 def _libraries(**kind: str) -> list[Any]:
     return list(ThreadpoolController().select(**kind).lib_controllers)
+
+
+@functools.cache
+def _openmp_runtimes(with_torch: bool) -> list[Any]:
+    """PyTorch is imported late and brings its own runtime, so the search is cached with it and without."""
+    return list(ThreadpoolController().select(user_api="openmp").lib_controllers)
+
+
+def _clashing_runtimes() -> list[Any]:
+    """On macOS, every copy of OpenMP in the process, and elsewhere none.
+
+    There, FAISS and PyTorch each bring a copy of libomp, and with both loaded either may crash in the threads that it
+    starts (pytorch/pytorch#149201). A copy that is held to one thread starts none.
+    """
+    return _openmp_runtimes("torch" in sys.modules) if sys.platform == "darwin" else []
 
 
 def _set_threads(library: Any, count: int) -> None:
@@ -55,7 +71,7 @@ _process = Borrowed(_process_settings)
 def single_threaded() -> Iterator[None]:
     """Set up the numerical libraries for one task. The last task to leave gives the process its own settings back."""
     # MKL and OpenMP hold a count for each calling thread.
-    with _process, _on_one_thread(_libraries(internal_api="mkl")):
+    with _process, _on_one_thread(_libraries(internal_api="mkl") + _clashing_runtimes()):
         openmp_threads = faiss.omp_get_max_threads()
         faiss.omp_set_num_threads(1)
         try:

@@ -34,6 +34,7 @@ class Autoencoder(Network):
 def autoencoder(
     job: Job, partition: Checkpoint, graph: Checkpoint, *, n_components: int, max_steps: int, device: str, seed: int
 ) -> Facts:
+    """Reads the stored rows. Writes the trained `network`, and each row's `coordinates` from its encoder."""
     training = Training(Autoencoder, n_components, max_steps, device, seed)
     return fit_network(job, Graph(graph, Cells(partition)), training)
 

@@ -14,7 +14,7 @@ from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.input_order import one_piece
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.mds.landmarks import choose_landmarks
-from mfpipe.stages.mds.nystrom import place_by_landmarks, scaling_stages
+from mfpipe.stages.mds.nystrom import mds_stages, place_by_landmarks
 from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.store import Checkpoint, Outputs
 
@@ -38,6 +38,7 @@ class StraightLines(Landmarks):
 def landmarks(
     job: Job, prepare: Checkpoint, partition: Checkpoint, graph: Checkpoint, *, n_landmarks: int | str, seed: int
 ) -> Facts:
+    """Reads the stored rows. Writes the landmarks' `ids` and a copy of their `rows`."""
     cells = Cells(partition)
     if cells.metric == "precomputed" and prepare["sparse"]:
         raise InputError("Classical MDS needs every distance, but this matrix is sparse. Use --method isomap.")
@@ -55,4 +56,4 @@ def _landmark_rows(lines: StraightLines) -> Outputs:
     return {"rows": lines.cells.gather(lines.ids)}
 
 
-METHOD = Method((one_piece, landmarks, *scaling_stages("landmarks", StraightLines)), place)
+METHOD = Method((one_piece, landmarks, *mds_stages("landmarks", StraightLines)), place)

@@ -32,13 +32,13 @@ class Contrastive(Network):
         self.encoder = perceptron(n_columns, HIDDEN[0], *HIDDEN, n_components)
 
     def loss(self, batch: Tensor, noise: Noise) -> Tensor:
-        """InfoNCE, with the likeness 1 / (1 + distance²) and the rest of the batch as negatives."""
+        """InfoNCE, with the similarity 1 / (1 + distance²) and the rest of the batch as negatives."""
         own = torch.arange(len(batch), device=batch.device)
         partners = batch[own, 1 + noise(len(batch), PARTNERS).argmax(dim=1)]
         rows, partners = self.encode(torch.cat([batch[:, 0], partners])).chunk(2)
         lengths = rows.square().sum(dim=1, keepdim=True) + 1, partners.square().sum(dim=1)
-        likenesses = torch.addmm(lengths[0] + lengths[1], rows, partners.T, alpha=-2).clamp(min=1).reciprocal()
-        return ((rows - partners).square().sum(dim=1).log1p() + likenesses.sum(dim=1).log()).mean()
+        similarities = torch.addmm(lengths[0] + lengths[1], rows, partners.T, alpha=-2).clamp(min=1).reciprocal()
+        return ((rows - partners).square().sum(dim=1).log1p() + similarities.sum(dim=1).log()).mean()
 
     def encode(self, rows: Tensor) -> Tensor:
         return 10 * self.encoder(rows)  # The picture is tens of units wide, which small weights would be slow to reach.
@@ -56,6 +56,7 @@ def contrastive(
     device: str,
     seed: int,
 ) -> Facts:
+    """Reads the stored rows and their neighbours. Writes the trained `network`, and each row's `coordinates`."""
     cells, width = Cells(partition), prepare["n_columns"]
     read, fitted = partial(cells.blocks.read_once, name="rows"), Graph(graph, cells)
     scale = partial(_scaling, fit_principal_axes(job, read, cells.n_blocks, width, min(MOST_AXES, width, cells.n_rows)))

@@ -20,7 +20,7 @@ from mfpipe.stages.spectral.heat_kernel import (
     heat_weights,
     laplacian_rows,
     local_bandwidths,
-    one_step,
+    nystrom_extension,
 )
 from mfpipe.stages.spectral.local_means import OnMeans
 from mfpipe.store import Checkpoint, Outputs, Step
@@ -64,7 +64,9 @@ def _kernel_of_means(alpha: float, scale: Scale) -> Array:
 
 def place(model: Model, new_rows: NewRows) -> Array:
     affinities = Heat(model.graph, model["weights"]["bandwidth"]).of_new_rows(new_rows)
-    return one_step(model, new_rows, _discounted(affinities, model["weights"].step("discounts"), model.cells.starts))
+    return nystrom_extension(
+        model, new_rows, _discounted(affinities, model["weights"].step("discounts"), model.cells.starts)
+    )
 
 
 def _discounts(lists: BlockedMatrix, heat: Heat, alpha: float, block: int) -> Outputs:

@@ -13,7 +13,7 @@ from mfpipe.stages.graph.build import undirected
 from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.mds.landmarks import choose_landmarks
-from mfpipe.stages.mds.nystrom import place_by_landmarks, scaling_stages
+from mfpipe.stages.mds.nystrom import mds_stages, place_by_landmarks
 from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.store import Checkpoint
 
@@ -22,6 +22,9 @@ from mfpipe.store import Checkpoint
 def geodesics(
     job: Job, partition: Checkpoint, graph: Checkpoint, undirected: Checkpoint, *, n_landmarks: int | str, seed: int
 ) -> Facts:
+    """Reads the undirected graph. Writes the `landmarks`, and the lengths of the shortest `paths` from them to all
+    rows.
+    """
     cells = Cells(partition)
     landmarks = choose_landmarks(job, Graph(graph, cells), n_landmarks, seed)
     edges = BlockedMatrix(undirected.step("rows"), "lists", cells.starts)
@@ -41,4 +44,4 @@ def place(model: Model, new_rows: NewRows) -> Array:
     return place_by_landmarks(model, paths, distances, new_rows.piece)
 
 
-METHOD = Method((*ON_GRAPH, undirected, geodesics, *scaling_stages("geodesics", Geodesics)), place)
+METHOD = Method((*ON_GRAPH, undirected, geodesics, *mds_stages("geodesics", Geodesics)), place)

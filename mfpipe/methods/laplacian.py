@@ -14,7 +14,7 @@ from mfpipe.stages.graph.symmetrize import both_ways, incoming_matrix, reverse_e
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.stages.spectral.eigensolve import matrix_facts, solving_stages
-from mfpipe.stages.spectral.heat_kernel import Heat, affinity_cost, laplacian_rows, one_step
+from mfpipe.stages.spectral.heat_kernel import Heat, affinity_cost, laplacian_rows, nystrom_extension
 from mfpipe.stages.spectral.local_means import OnMeans
 from mfpipe.store import Checkpoint, Outputs
 
@@ -23,6 +23,7 @@ from mfpipe.store import Checkpoint, Outputs
 def affinities(
     job: Job, prepare: Checkpoint, partition: Checkpoint, graph: Checkpoint, *, weights: str, bandwidth: float | str
 ) -> Facts:
+    """Reads the graph. Writes the Laplacian D - W as the `matrix`, and each row's degree as its `mass`."""
     fitted = Graph(graph, Cells(partition))
     heat = Heat(fitted, None if isinstance(bandwidth, str) else bandwidth / prepare["unit"])
     if weights == "heat":
@@ -40,7 +41,7 @@ def affinities(
 def place(model: Model, new_rows: NewRows) -> Array:
     edges, facts = new_rows.neighbors, model["weights"]
     heat = Heat(model.graph, facts["bandwidth"])
-    return one_step(
+    return nystrom_extension(
         model, new_rows, heat.of_new_rows(new_rows) if facts["heat"] else with_values(edges, np.ones(edges.nnz))
     )
 

@@ -24,6 +24,11 @@ from mfpipe.store import Checkpoint, Outputs, Step
 
 @stage(version=2, cost=patches_cost)
 def weights(job: Job, partition: Checkpoint, graph: Checkpoint, *, reg: float | str, n_components: int) -> Facts:
+    """Reads each row's patch of neighbours. Writes I - W as the `matrix`, and the `rule` that regularises W.
+
+    Row i of W holds the weights that best rebuild row i from its neighbours: see `barycentric_weights`. Noisy rows get
+    no matrix, since the solve fits their local means.
+    """
     fitted = Graph(graph, Cells(partition))
     if isinstance(reg, str):
         sizes = job.map("sizes", fitted.cells.n_blocks, _sizes, fitted, keep=False)
@@ -82,7 +87,9 @@ def _automatic_rule(sizes: Step, n_blocks: int, flatness: Step, n_components: in
     are asked for: among more, it is the ridge that makes the longest come first.
     """
     pieces = add_up(sizes.collect("moments", n_blocks), sizes.read(0, "width"), diagonal=True)
-    rank = flatness.read(0, "rank") * (flatness.read(0, "rank") <= n_components)
+    flat_rank = flatness.read(0, "rank")
+    rank = flat_rank if flat_rank <= n_components else 0
+    # For each piece, the geometric mean of the squared patch radius, over the piece's total variance.
     shares = np.array([np.exp(piece.mean[0]) * piece.count / (piece.scatter[1:].sum() + 1e-300) for piece in pieces])
     ridge = np.clip((1e-4 if rank else 0.02) * shares, 1e-10, 1e-3)
     ridge = np.maximum(ridge, tame_ridge(flatness.read(0, "grams"), rank))

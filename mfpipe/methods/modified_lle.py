@@ -17,11 +17,12 @@ from mfpipe.stages.spectral.local_grams import patches
 from mfpipe.stages.spectral.local_means import OnMeans
 from mfpipe.store import Checkpoint, Outputs
 
-MEDIAN_OF = 20_000  # Patches.
+MEDIAN_OF = 20_000  # Patches that are sampled for the median excess, the paper's η.
 
 
 @stage(version=2, cost=alignment_cost, name="weights")
 def weight_sets(job: Job, partition: Checkpoint, graph: Checkpoint, *, n_components: int, reg: float | str) -> Facts:
+    """Reads each row's patch of neighbours. Writes the sum of their ŴŴᵀ as the `matrix`, unless too noisy."""
     fitted, method = Graph(graph, Cells(partition)), _on_means(n_components)
     chosen, n_blocks = choose_space(job, fitted, "modified-lle", method, reg), fitted.cells.n_blocks
     if chosen["noisy"]:

@@ -78,6 +78,7 @@ def flow(
     device: str,
     seed: int,
 ) -> Facts:
+    """Reads the stored rows. Writes the trained `network`, and each row's `coordinates`: its first latent variables."""
     cells, width = Cells(partition), prepare["n_columns"]
     if n_components > width:
         raise InputError(f"--n-components {n_components} is more than the {width} columns. Lower it.")

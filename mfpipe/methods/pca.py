@@ -20,6 +20,7 @@ def _cost(size: Size) -> Cost:
 
 @stage(version=1, cost=_cost)
 def principal(job: Job, prepare: Checkpoint, partition: Checkpoint, graph: Checkpoint, *, n_components: int) -> Facts:
+    """Reads the stored rows. Writes the `principal` axes, and each row's `coordinates` along them."""
     cells, width = Cells(partition), prepare["n_columns"]
     require_rows(graph, n_components)
     if cells.metric == "manhattan":

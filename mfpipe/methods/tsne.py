@@ -18,18 +18,21 @@ from mfpipe.stages.layout.force_layout import Scene, State, affinities_cost, lay
 from mfpipe.store import Checkpoint
 
 EARLY_TURNS, TURNS = 250, 750
-EXAGGERATION = 12  # Of the pulls, in the early turns.
+EXAGGERATION = 12  # Early exaggeration: the factor on attraction in the first iterations.
 MOMENTUM = 0.8
-LONGEST_STEP = 5
+LONGEST_STEP = 5  # Of one point in one iteration.
+INITIAL_SPREAD = 1e-2  # The standard deviation of the starting layout.
 
 
 @stage(version=2, cost=affinities_cost, name="affinities")
 def joint_probabilities(
     job: Job, partition: Checkpoint, neighbors: Checkpoint, graph: Checkpoint, *, perplexity: float | None
 ) -> Facts:
+    """Reads the graph. Writes `lists` of p(j|i) + p(i|j), with each row's Gaussian set to the perplexity."""
     k = graph["k"] if neighbors["asked"] else round(neighbors["size"]["k"])  # Within --radius, the mean.
     if perplexity and perplexity >= k:
         raise InputError(f"--perplexity {perplexity:g} needs more neighbours than {k}. Lower it.")
+    # By default a third of the neighbours, as is usual, and a larger share of very few.
     perplexity = perplexity or max(k / 3, min(k, 3) / 1.5, 1)
     weigh = partial(conditionals, perplexity=perplexity)
     facts = symmetric_affinities(job, Graph(graph, Cells(partition)).lists, weigh, operator.add)
@@ -44,7 +47,10 @@ def _cost(size: Size) -> Cost:
 def layout(
     job: Job, partition: Checkpoint, graph: Checkpoint, affinities: Checkpoint, *, n_components: int, seed: int
 ) -> Facts:
-    return lay_out_points(job, Graph(graph, Cells(partition)), affinities, _descend, TURNS, 1e-2, n_components, seed)
+    """Reads the affinities. Writes the `coordinates` that gradient descent on the KL divergence reaches."""
+    return lay_out_points(
+        job, Graph(graph, Cells(partition)), affinities, _descend, TURNS, INITIAL_SPREAD, n_components, seed
+    )
 
 
 def _descend(scene: Scene, state: State, turns: range) -> None:

@@ -19,11 +19,13 @@ from mfpipe.store import Checkpoint
 NEGATIVES = 5  # Random pairs for each unit of weight on a row's edges, as in the paper.
 DRAWS = 24  # Those that a row meets in an epoch, weighted to stand for them.
 FENCE_EPOCHS = 25  # How often the fences are drawn anew. It divides the epochs of one task.
-FEWEST_FENCED = 200  # Rows in a piece.
+FEWEST_FENCED = 200  # A piece with fewer rows gets no fence.
+INITIAL_SPREAD = 4  # The standard deviation of the starting layout.
 
 
 @stage(version=2, cost=affinities_cost, name="affinities")
 def fuzzy_graph(job: Job, partition: Checkpoint, graph: Checkpoint) -> Facts:
+    """Reads the graph. Writes `lists` of edge memberships, with the two directions joined by fuzzy union."""
     return symmetric_affinities(job, Graph(graph, Cells(partition)).lists, memberships, either)
 
 
@@ -38,10 +40,11 @@ def layout(
     min_dist: float,
     seed: int,
 ) -> Facts:
+    """Reads the affinities. Writes the `coordinates` that attraction and sampled repulsion settle on."""
     fitted = Graph(graph, Cells(partition))
-    n_epochs = 500 if fitted.cells.n_rows <= 10_000 else 200
+    n_epochs = 500 if fitted.cells.n_rows <= 10_000 else 200  # As in umap-learn.
     optimiser = partial(_descend, *_likeness(min_dist), n_epochs, seed)
-    return lay_out_points(job, fitted, affinities, optimiser, n_epochs, 4, n_components, seed)
+    return lay_out_points(job, fitted, affinities, optimiser, n_epochs, INITIAL_SPREAD, n_components, seed)
 
 
 def _likeness(min_dist: float) -> tuple[float, float]:
@@ -78,6 +81,7 @@ def _descend(a: float, b: float, n_epochs: int, seed: int, scene: Scene, state: 
         if epoch % FENCE_EPOCHS == 0:
             fences[:] = [Fence.around(points, members) for members in large_pieces]
         draws = np.random.default_rng([seed, epoch + 1]).integers(n, size=(n // RUN + 1, DRAWS))
+        # A linear decay, times Adam's corrections for the bias of its two moving averages.
         rate = (1 - epoch / n_epochs) * (1 - 0.9 ** (epoch + 1)) ** 0.5 / (1 - 0.5 ** (epoch + 1))
         scene.by_rows(partial(move, points.take(order, axis=1), draws, rate))
         points += moved

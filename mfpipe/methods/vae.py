@@ -44,6 +44,7 @@ class Variational(Network):
 def vae(
     job: Job, partition: Checkpoint, graph: Checkpoint, *, n_components: int, max_steps: int, device: str, seed: int
 ) -> Facts:
+    """Reads the stored rows. Writes the trained `network`, and each row's `coordinates`: its posterior mean."""
     training = Training(Variational, n_components, max_steps, device, seed)
     return fit_network(job, Graph(graph, Cells(partition)), training)
 

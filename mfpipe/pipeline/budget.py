@@ -61,7 +61,8 @@ def refusal(stages: Sequence[Stage], size: Size, store: Store, likely: bool = Fa
     taken = size.base + held
     needed, culprit = max((stage.cost(size).likely, stage.name) for stage in stages)
     if (needed if likely else max(stage.cost(size).least for stage in stages)) + taken > size.memory:
-        cluster = size.options.get("scheduler")
+        # On a cluster, the lesser of --memory and the workers' own limit is the one to raise.
+        cluster = size.options.get("scheduler") and size.memory != size.options.get("memory")
         enough = math.ceil(1.02 * (needed + taken) / (0.8 if cluster else 1) / (64 * MIB)) * 64
         fixes = [f"give each worker --memory-limit {enough}MiB" if cluster else f"pass --memory {enough}MiB"]
         if held:

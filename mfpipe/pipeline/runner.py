@@ -185,7 +185,7 @@ def executor_for(resources: Resources, monitor: Monitor) -> Executor:
         return LocalExecutor(resources.workers, resources.memory)
     from mfpipe.execution.cluster import ClusterExecutor
 
-    return ClusterExecutor(resources.scheduler, monitor.say)
+    return ClusterExecutor(resources.scheduler, monitor.say, resources.memory)
 
 
 @contextlib.contextmanager

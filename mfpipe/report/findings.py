@@ -29,8 +29,8 @@ def find_problems(figures: dict[str, Any], free: dict[str, str], coordinates: Ar
     elif best[d - 1] > UNFLAT:
         enough = next((axes + 1 for axes, residual in enumerate(best) if residual < 1.2 * min(best) + 0.01), d + 1)
         found["cannot_be_flattened"] = (
-            f"This shape cannot be flattened into {d} dimension{'s' if d > 1 else ''}: it may be closed or curved, like a "
-            f"sphere. Even the best map loses {best[d - 1]:.0%} of the variance in distances along it. "
+            f"This shape cannot be flattened into {d} dimension{'s' if d > 1 else ''}: it may be closed or curved, "
+            f"like a sphere. Even the best map loses {best[d - 1]:.0%} of the variance in distances along it. "
             f"Try --n-components {max(enough, d + 1)}."
         )
     if (axis := _repeated_axis(coordinates)) and "collapsed_axis" not in free and suggested >= axis:

@@ -69,7 +69,7 @@ def test_a_result_from_another_source_is_replaced_only_on_request(roll, roll_fil
     first = mfpipe.embed(roll_file)
     kept = first.embedding[:]
     np.save("other.npy", roll[0][:1000])
-    with pytest.raises(mfpipe.InputError, match="--replace"):
+    with pytest.raises(mfpipe.InputError, match="replace=True"):
         mfpipe.embed("other.npy")
     np.testing.assert_array_equal(mfpipe.open().embedding[:], kept)
     mfpipe.embed("other.npy", replace=True)

@@ -85,7 +85,7 @@ def test_a_sample_gives_nearly_the_embedding_of_all_rows(method, roll, usual):
 
 @every_method
 def test_too_little_memory_is_refused(method, roll):
-    with pytest.raises(mfpipe.InputError, match="pass --memory"):
+    with pytest.raises(mfpipe.InputError, match="pass memory="):
         embed(roll[0], method=method, memory="250MiB", store="store")
 
 

@@ -100,7 +100,7 @@ def test_the_roll_is_unrolled(method, shape):
 
 @pytest.mark.parametrize(("method", "least"), [("ltsa", 3), ("modified-lle", 3), ("hessian-lle", 6)])
 def test_too_few_neighbours_get_the_least_that_works(method, least):
-    with pytest.raises(mfpipe.InputError, match=f"--n-neighbors {least} or more"):
+    with pytest.raises(mfpipe.InputError, match=f"n_neighbors={least} or more"):
         embed(ROWS, method=method, n_neighbors=least - 1)
     assert np.isfinite(embed(ROWS, method=method, n_neighbors=least)).all()
 

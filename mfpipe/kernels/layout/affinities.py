@@ -9,8 +9,11 @@ from mfpipe.kernels.jit import compiled
 
 
 def memberships(lists: Sparse) -> Array:
-    """UMAP's: 1 up to the nearest row that is not a copy, and decaying beyond it so that k neighbours add up to
-    log₂(k + 1). As in umap-learn, the bandwidth is at least a thousandth of the mean distance."""
+    """UMAP's membership strengths, one for each entry of the neighbour lists.
+
+    They are 1 up to the nearest row that is not a copy, and decay beyond it so that k neighbours add up to log₂(k + 1).
+    As in umap-learn, the bandwidth is at least a thousandth of the mean distance.
+    """
     distances, counts, rows = lists.data.astype(np.float64), np.diff(lists.indptr), entry_rows(lists)
     nearest = np.full(len(counts), np.inf)
     np.minimum.at(nearest, rows, np.where(distances > 0, distances, np.inf))
@@ -24,7 +27,7 @@ def either(outgoing: Sparse, incoming: Sparse) -> Sparse:
 
 
 def conditionals(lists: Sparse, perplexity: float) -> Array:
-    """t-SNE's: a Gaussian that adds up to 1, and whose entropy is the logarithm of the perplexity."""
+    """t-SNE's probabilities p(j | i), one for each entry: a Gaussian on each row's list with this perplexity."""
     goals = np.full(lists.shape[0], math.log(perplexity))
     return _calibrate(lists.indptr, lists.data.astype(np.float64) ** 2, goals, np.zeros(len(goals)), True)
 
@@ -49,7 +52,7 @@ def _calibrate(starts: Array, costs: Array, goals: Array, narrowest: Array, by_e
                 excess = (costs[entry] - least) / mean
                 weights[entry] = weight = math.exp(-rate * excess)
                 total, first, second = total + weight, first + weight * excess, second + weight * excess**2
-            value, slope = total, first
+            value, slope = total, first  # The slope is minus the value's derivative by the rate.
             if by_entropy:
                 value, slope = math.log(total) + rate * first / total, rate * (second / total - (first / total) ** 2)
             if not abs(value - goals[row]) > 1e-5:

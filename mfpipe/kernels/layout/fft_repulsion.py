@@ -15,28 +15,29 @@ from mfpipe.kernels.layout.forces import push_from_all
 
 SPACING = {1: 0.1, 2: 0.5, 3: 0.5}  # Between nodes, by the number of axes. The potential of a point is about 1 wide.
 FEWEST_NODES = 32  # Along an axis.
-MOST_NODES = {1: 2**16, 2: 1024, 3: 112}
+MOST_NODES = {1: 2**16, 2: 1024, 3: 112}  # Along an axis, by the number of axes. This bounds the memory.
 MARGIN = 16  # Nodes that keep the ripples from the potential's far edge away from the points.
 
 
 def mesh_bytes(d: int) -> int:
+    """The peak memory of the largest grid for d axes."""
     return 40 * (2 * MOST_NODES[min(d, 3)] + 2 * MARGIN) ** min(d, 3)
 
 
 class Mesh:
-    """It remembers the last potential's spectrum, which serves for as long as the grid stays the same."""
+    """The grid. It caches the last potential's spectrum, which serves for as long as the grid stays the same."""
 
     def __init__(self) -> None:
         self._spectrum = functools.lru_cache(1)(_spectrum)
 
     def push(self, points: Array, forces: Array) -> float:
-        """As `push_from_all`, for up to three axes. That is used instead where it is quicker."""
+        """As `push_from_all`, for (d, n) points with d up to 3. That exact sum is used instead where it is quicker."""
         (d, n), low = points.shape, points.min(axis=1, keepdims=True)
         extent = max(float((points.max(axis=1) - low[:, 0]).max()), 1e-9)
         spacing = float(np.clip(SPACING[d], extent / MOST_NODES[d], extent / FEWEST_NODES))
-        spacing = 2 ** (math.ceil(4 * math.log2(spacing)) / 4)
-        nodes = int(extent / spacing) + 5
-        period = scipy.fft.next_fast_len(2 * nodes + MARGIN, real=True)
+        spacing = 2 ** (math.ceil(4 * math.log2(spacing)) / 4)  # In quarter octaves, so that it seldom changes.
+        nodes = int(extent / spacing) + 5  # A spline covers four nodes.
+        period = scipy.fft.next_fast_len(2 * nodes + MARGIN, real=True)  # Doubled, so that nothing wraps round.
         if n * n < 30 * period**d:
             return push_from_all(points, forces)
 
@@ -51,11 +52,11 @@ class Mesh:
             field = scipy.fft.ifft(field, axis=axis, overwrite_x=True)[(slice(None),) * axis + (slice(nodes),)]
         potential = np.ascontiguousarray(scipy.fft.irfft(field, period)[..., :nodes])
         _slopes(places, potential, -0.5 / spacing, forces)
-        return float(np.vdot(masses, potential)) - n
+        return float(np.vdot(masses, potential)) - n  # Less each point's similarity to itself.
 
 
 def _spectrum(d: int, period: int, spacing: float) -> Array:
-    """Of one point's potential, sharpened by as much as spreading and gathering will blur it."""
+    """The Fourier transform of one point's potential, divided by the blur that spreading and gathering will add."""
     steps = np.minimum(np.arange(period), period - np.arange(period)) * spacing
     spectrum = scipy.fft.rfftn(1 / (1 + functools.reduce(np.add.outer, [steps**2] * d))).real
     blur = (2 + np.cos(2 * np.pi * np.arange(period) / period)) / 3
@@ -78,6 +79,7 @@ def _splines(places: Array, point: int, firsts: Array, values: Array, slopes: Ar
 
 @vectorised
 def _spread(places: Array, masses: Array) -> None:
+    """Add each point's unit mass to the grid. `places` is (d, n), in units of the spacing."""
     firsts, values, slopes = np.zeros(3, np.uint64), np.ones((3, 4)), np.zeros((3, 4))
     for point in range(places.shape[1]):
         _splines(places, point, firsts, values, slopes)
@@ -89,6 +91,7 @@ def _spread(places: Array, masses: Array) -> None:
 
 @vectorised
 def _slopes(places: Array, potential: Array, factor: float, forces: Array) -> None:
+    """Set the (d, n) forces to `factor` times the gradient of the interpolated potential at each point."""
     firsts, values, slopes, found = np.zeros(3, np.uint64), np.ones((3, 4)), np.zeros((3, 4)), np.empty(3)
     for point in range(places.shape[1]):
         _splines(places, point, firsts, values, slopes)

@@ -1,4 +1,4 @@
-"""The pulls and pushes of UMAP and t-SNE, whose points are alike by 1 / (1 + a distance²ᵇ).
+"""Attraction and repulsion in UMAP and t-SNE, where two points have the similarity 1 / (1 + a·distance²ᵇ).
 
 Points and forces are (d, n) float32. A kernel reads all points, and writes the forces of its own range of rows alone.
 So the sums are the same however the rows are shared among threads.
@@ -11,13 +11,14 @@ import numpy as np
 from mfpipe.arrays import Array
 from mfpipe.kernels.jit import inlined, vectorised
 
-RUN = 256  # Rows that are worked on together, in vector lanes. Ranges start at a multiple of this.
+RUN = 256  # Rows that are worked on together, in SIMD lanes. Ranges start at a multiple of this.
 ONE = np.float32(1)
 
 
 @inlined
 def _power(base: Any, exponent: Any) -> Any:
-    """Within 0.2%, from the bits of a positive float32. The library's would not vectorise."""
+    """base ** exponent within 0.2%, for a positive float32 base. The library's power would not vectorise."""
+    # log₂ is the exponent bits plus a cubic in the mantissa. 2ˣ is built the same way, in reverse.
     bits = np.float32(base).view(np.int32)
     x = np.int32((bits & 0x7FFFFF) | 0x3F800000).view(np.float32) - ONE
     log = np.float32(np.int32((bits >> 23) - 127)) + x + x * (ONE - x) * (np.float32(0.42286) - np.float32(0.15639) * x)
@@ -32,7 +33,10 @@ def _power(base: Any, exponent: Any) -> Any:
 def pull(
     starts: Array, columns: Array, weights: Array, points: Array, a: Any, b: Any, forces: Array, first: int, last: int
 ) -> None:
-    """Set the forces to the weighted sum, along each row's edges, of half the gradient of the log of the likeness."""
+    """Set the forces to the attraction along each row's edges: half the gradient of Σ weight · log(similarity).
+
+    `starts`, `columns` and `weights` are the graph in CSR form.
+    """
     most = 0
     for low in range(first, last, 16):
         most = max(most, starts[min(low + 16, last)] - starts[low])
@@ -50,13 +54,14 @@ def pull(
                     step[edge] = along[ends[edge]] - here
             for edge in range(len(own)):
                 strengths[edge] += step[edge] * step[edge]
+        # `strengths` now holds squared distances, and becomes each edge's force over its length.
         if b == 1:
             for edge in range(len(own)):
                 strengths[edge] = own[edge] * a / (ONE + a * strengths[edge])
         else:
             for edge in range(len(own)):
-                unlike = a * _power(strengths[edge], b)
-                strengths[edge] = own[edge] * b * unlike / (strengths[edge] * (ONE + unlike))
+                scaled = a * _power(strengths[edge], b)
+                strengths[edge] = own[edge] * b * scaled / (strengths[edge] * (ONE + scaled))
         for axis in range(len(points)):
             step = steps[axis]
             for row in range(low, high):
@@ -70,11 +75,12 @@ def pull(
 def push_from_some(
     points: Array, shuffled: Array, draws: Array, weights: Array, a: Any, b: Any, forces: Array, first: int, last: int
 ) -> None:
-    """Add UMAP's repulsion from random points, times each row's weight.
+    """Add UMAP's repulsion from negative samples, times each row's weight.
 
-    For each of its `draws`, a run of rows meets the run of `shuffled` points that starts there.
+    `draws` is (runs, samples). For each of its draws, a run of rows meets the run of `shuffled` points that starts
+    there.
     """
-    strengths, limit = np.empty(RUN, np.float32), np.float32(4)
+    strengths, limit = np.empty(RUN, np.float32), np.float32(4)  # umap-learn clips its gradients at 4 too.
     for low in range(first, last, RUN):
         count, own = min(RUN, last - low), weights[low:]
         for draw in draws[low // RUN]:
@@ -95,30 +101,30 @@ def push_from_some(
 
 @vectorised
 def push_from_all(points: Array, forces: Array) -> float:
-    """Set the forces to t-SNE's repulsion between all pairs. Returns the sum of their likenesses, which divides it."""
-    n, likenesses, total = points.shape[1], np.empty(points.shape[1], np.float32), 0.0
+    """Set the forces to t-SNE's repulsion between all pairs. Returns its normaliser, the sum of the similarities."""
+    n, similarities, total = points.shape[1], np.empty(points.shape[1], np.float32), 0.0
     for row in range(n):
         for other in range(n):
-            likenesses[other] = 1
+            similarities[other] = 1
         for along in points:
             for other in range(n):
-                likenesses[other] += (along[row] - along[other]) * (along[row] - along[other])
+                similarities[other] += (along[row] - along[other]) * (along[row] - along[other])
         own = np.float32(0)
         for other in range(n):
-            likenesses[other] = ONE / likenesses[other]
-            own += likenesses[other]
+            similarities[other] = ONE / similarities[other]
+            own += similarities[other]
         total += float(own) - 1
         for axis in range(len(points)):
             along, force = points[axis], np.float32(0)
             for other in range(n):
-                force += likenesses[other] * likenesses[other] * (along[row] - along[other])
+                force += similarities[other] * similarities[other] * (along[row] - along[other])
             forces[axis, row] = force
     return total
 
 
 @vectorised
 def adam_step(forces: Array, means: Array, squares: Array, rate: Any, steps: Array, first: int, last: int) -> None:
-    """Update the running moments of the forces, which forget a half and a tenth each time, and set the steps."""
+    """Update Adam's running moments of the forces, with β₁ = 0.5 and β₂ = 0.9, and set the (d, n) steps."""
     for axis in range(len(forces)):
         force, mean, square, step = (
             forces[axis, first:],

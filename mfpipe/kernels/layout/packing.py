@@ -4,7 +4,7 @@ import numpy as np
 
 from mfpipe.arrays import Array, tiles
 
-N_RAYS = 16
+N_RAYS = 16  # The directions in which a box looks for a free place.
 MOST_WITH_ALL_RAYS = 1000  # Boxes. Later ones try one ray each, since a ray is checked against every earlier box.
 
 
@@ -17,7 +17,7 @@ def scale_by_stress(distances: Array, start: Array, weights: Array, n_steps: int
         apart = lengths > 1e-6 * distances
         np.fill_diagonal(apart, False)
         pulls = np.divide(distances * shares, lengths, out=np.zeros_like(lengths), where=apart)
-        points = pulls.sum(axis=1)[:, None] * points - pulls @ points
+        points = pulls.sum(axis=1)[:, None] * points - pulls @ points  # The Guttman transform.
     return points
 
 

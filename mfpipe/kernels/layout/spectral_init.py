@@ -6,15 +6,16 @@ import scipy.linalg
 from mfpipe.arrays import Array, Sparse, from_counts
 from mfpipe.kernels.jit import compiled
 
-COARSEST = 400  # Nodes.
-CLUMP = 8
-SMOOTHING_STEPS = 4
+COARSEST = 400  # Nodes. A graph this small is solved by a dense eigensolve.
+CLUMP = 8  # The nodes that are merged into one of the next coarser graph.
+SMOOTHING_STEPS = 4  # Of a lazy random walk at each level, which spreads out the nodes of a clump.
 
 
 def rough_eigenmap(weights: Sparse, count: int) -> Array:
-    """(n, count) for a connected graph: solved on a graph of clumps, and smoothed on the way back."""
+    """(n, count) coordinates for a connected graph: solved on a coarsened graph, and smoothed on the way back."""
     n, degrees = weights.shape[0], weights.sum(axis=1)[:, None]
     if n <= max(COARSEST, 4 * CLUMP * count):
+        # The leading eigenvectors of D^-½ W D^-½, without the first, which is trivial.
         walk, first = weights.toarray() / np.sqrt(degrees) / np.sqrt(degrees.T), max(n - count - 1, 0)
         vectors = scipy.linalg.eigh(walk.astype(np.float64), subset_by_index=(first, n - 1))[1][:, -2::-1]
         return np.pad(vectors / np.sqrt(degrees), ((0, 0), (0, count - vectors.shape[1]))).astype(np.float32)

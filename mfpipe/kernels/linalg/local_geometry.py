@@ -6,7 +6,7 @@ from mfpipe.arrays import Array, Rows
 from mfpipe.kernels.jit import vectorised
 from mfpipe.kernels.neighbors.distances import pair_distances
 
-TAME = 0.4
+TAME = 0.4  # The largest mean of |w|² that LLE's weights may have. See `tame_ridge`.
 FLAT = 0.1  # A patch ends at the first direction with less than this share of the variance of the one before.
 
 
@@ -19,6 +19,7 @@ def local_grams(centres: Rows, which: Array, others: Rows, neighbors: Array) -> 
     radial = pair_distances(centres, others, np.repeat(which, k), neighbors.ravel()).reshape(m, k) ** 2
     a, b = np.triu_indices(k, 1)
     across = pair_distances(others, others, neighbors[:, a].ravel(), neighbors[:, b].ravel()).reshape(m, -1) ** 2
+    # The law of cosines gives the upper triangle. `layout` then says where each entry of a matrix lies in `entries`.
     entries = np.hstack([(radial[:, a] + radial[:, b] - across) / 2, radial])
     layout = np.diag(len(a) + np.arange(k))
     layout[a, b] = layout[b, a] = np.arange(len(a))
@@ -39,16 +40,21 @@ def tangent_coordinates(grams: Array, d: int) -> Array:
 
 
 def variance_drops(grams: Array) -> Array:
-    """For each principal direction of a typical patch, the variance along the next over that along it. Only the first
-    half are told, since any k points are flat in k directions."""
+    """For each principal direction, the median over (m, k, k) patches of the next one's variance over its own.
+
+    Only the first half of the directions are returned, since any k points are flat in k directions.
+    """
     spectra = np.maximum(np.linalg.eigvalsh(centred(grams))[:, ::-1], 1e-300)
     half = spectra.shape[1] // 2
     return np.median(spectra[:, 1 : half + 1] / spectra[:, :half], axis=0) if len(grams) else np.empty(0)
 
 
 def flatness(drops: Array, most: int) -> tuple[int, float]:
-    """The dimension of patches that are clearly flat in at `most` so many, or else 0, and their thickness: the drop in
-    variance where they end, or else the steepest."""
+    """The dimension of the patches and their thickness, from their `variance_drops`.
+
+    The dimension is where the variance first drops below FLAT, and the thickness is that drop. If none of the first
+    `most` does, the dimension is 0 and the thickness is the steepest of them.
+    """
     for direction, drop in enumerate(drops[:most]):
         if drop < FLAT:
             return direction + 1, float(drop)
@@ -102,6 +108,7 @@ def leading_directions(grams: Array, count: int) -> tuple[Array, Array]:
 
 @vectorised
 def _iterate_subspaces(grams: Array, bases: Array, found: Array) -> None:
+    """Subspace iteration on (m, k, k) `grams`. Writes (m, count, k) `bases`, and marks those that converged `found`."""
     count, k = bases.shape[1:]
     basis, image = np.empty((count, k)), np.empty((count, k))
     for patch in range(len(grams)):

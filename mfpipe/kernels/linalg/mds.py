@@ -16,12 +16,12 @@ def landmark_mds(distances: Array, width: int) -> tuple[Array, Array, Array, flo
     """
     n = len(distances)
     kernel = np.square(distances, dtype=np.float64)
-    means = kernel.mean(axis=0)
+    means = kernel.mean(axis=0)  # Double centring, in place.
     kernel -= means
     kernel -= (means - means.mean())[:, None]
     kernel *= -0.5
     count = min(width, n)
-    if n > 1000 and n > 10 * count:
+    if n > 1000 and n > 10 * count:  # A few eigenvectors of a large kernel need no full decomposition.
         start = np.random.default_rng(0).standard_normal(n)
         values, vectors = scipy.sparse.linalg.eigsh(kernel, count, which="LA", v0=start, tol=1e-10)
     else:

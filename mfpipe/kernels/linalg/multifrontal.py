@@ -57,6 +57,7 @@ def bisect(links: Sparse, weights: Array, n_parts: int) -> Array:
 
 
 def _adjacency(links: Sparse) -> list[Array]:
+    """The CSR arrays of a matrix without its diagonal, in int64, for METIS."""
     apart = sp.csr_array(links - sp.diags_array(links.diagonal(), dtype=links.dtype))
     return [each.astype(np.int64) for each in (apart.indptr, apart.indices, apart.data)]
 
@@ -68,19 +69,20 @@ def find_fronts(pattern: Sparse, n_pivots: int) -> Fronts:
 
 def factor_sparse(matrix: Sparse, fronts: Fronts, symmetric: bool) -> tuple[Array, Array, Array, Array]:
     """The flat inverses, `upper` and `lower`, and the dense matrix that is left on the other variables."""
-    n_pivots, (square, oblong) = fronts.pivots[-1], fronts.sizes
+    n_pivots, (n_inverse, n_upper) = fronts.pivots[-1], fronts.sizes
     firsts = np.append(fronts.rest, 0)[fronts.starts[:-1]]
     parents = run_of(fronts.pivots, np.where(np.diff(fronts.starts), firsts, n_pivots))
     tree = np.argsort(parents, kind="stable"), offsets(np.bincount(parents, minlength=len(fronts.pivots)))
-    factor = np.empty(square), np.empty(oblong), np.empty(0 if symmetric else oblong)
-    left, turned = matrix[n_pivots:, n_pivots:].toarray(), matrix.T.tocsr()
-    rows, columns = ((each.indptr, each.indices, each.data) for each in (matrix, turned))
+    factor = np.empty(n_inverse), np.empty(n_upper), np.empty(0 if symmetric else n_upper)
+    left, transpose = matrix[n_pivots:, n_pivots:].toarray(), matrix.T.tocsr()
+    rows, columns = ((each.indptr, each.indices, each.data) for each in (matrix, transpose))
     _factor(rows, columns, *fronts, *tree, *factor, symmetric, left)
     return *factor, left
 
 
 @compiled
 def add_into(front: Array, places: Array, update: Array) -> None:
+    """The extend-add: `front[np.ix_(places, places)] += update`."""
     for a in range(len(places)):
         row = front[places[a]]
         for b in range(len(places)):
@@ -112,7 +114,7 @@ def eliminate(front: Array, count: int, symmetric: bool) -> tuple[Array, Array, 
 
 @vectorised
 def sweep_up(pivots: Array, starts: Array, rest: Array, lower: Array, vectors: Array) -> None:
-    """Take the pivots' share out of the other right-hand sides. `vectors` is (b, variables)."""
+    """Forward substitution, in place on (b, variables) `vectors`: take the pivots' share out of the other entries."""
     sums, at = np.empty(vectors.shape[1]), 0
     for front in range(len(pivots) - 1):
         others = rest[starts[front] : starts[front + 1]]
@@ -132,7 +134,7 @@ def sweep_up(pivots: Array, starts: Array, rest: Array, lower: Array, vectors: A
 def sweep_down(
     pivots: Array, starts: Array, rest: Array, upper: Array, inverses: Array, transposed: bool, vectors: Array
 ) -> None:
-    """Solve for the pivots, given the other variables' solutions."""
+    """Back substitution, in place on (b, variables) `vectors`: solve for the pivots, given the other variables."""
     known, solved, at, square_at = np.empty(vectors.shape[1]), np.empty(vectors.shape[1]), len(upper), len(inverses)
     for front in range(len(pivots) - 2, -1, -1):
         others, count = rest[starts[front] : starts[front + 1]], pivots[front + 1] - pivots[front]
@@ -161,6 +163,7 @@ def sweep_down(
 
 @compiled
 def _find_fronts(indptr: Array, indices: Array, n_pivots: int) -> tuple[Array, Array, Array]:
+    """The symbolic factorisation, with relaxed supernodes. Returns the fields of `Fronts`."""
     n = len(indptr) - 1
     pivots, starts, rest = np.zeros(n_pivots + 1, np.int64), np.zeros(n_pivots + 1, np.int64), np.empty(n, np.int32)
     child, sibling = np.full(n, -1), np.empty(n_pivots, np.int64)  # Of the fronts that pass on to each variable first.
@@ -178,6 +181,7 @@ def _find_fronts(indptr: Array, indices: Array, n_pivots: int) -> tuple[Array, A
             for variable in touched[:count]:
                 fresh += holder[variable] != front
         taken, follows = pivot - pivots[front], pivot < n_pivots and holder[pivot] == front
+        # The pivot joins the open front if it is one of its variables and adds few zeros. Otherwise close the front.
         zeros += taken * fresh
         if pivot and not (follows and zeros <= 16 + PADDING * taken * size):
             if starts[front] + size > len(rest):
@@ -188,7 +192,7 @@ def _find_fronts(indptr: Array, indices: Array, n_pivots: int) -> tuple[Array, A
                     rest[end] = variable
                     least = end if variable < rest[least] else least
                     end += 1
-            if end > starts[front]:
+            if end > starts[front]:  # Put the least variable first: the front that eliminates it is the parent.
                 rest[least], rest[starts[front]] = rest[starts[front]], rest[least]
                 sibling[front], child[rest[starts[front]]] = child[rest[starts[front]]], front
             if follows:
@@ -204,6 +208,7 @@ def _find_fronts(indptr: Array, indices: Array, n_pivots: int) -> tuple[Array, A
 
 @compiled
 def _note(variables: Array, pivot: int, seen: Array, touched: Array, count: int) -> int:
+    """Append to `touched[:count]` the variables after the pivot that it has not yet seen. Returns the new count."""
     for variable in variables:
         if variable > pivot and seen[variable] != pivot:
             seen[variable], touched[count] = pivot, variable
@@ -226,6 +231,10 @@ def _factor(
     symmetric: bool,
     left: Array,
 ) -> None:
+    """The numeric factorisation: assemble each front from the matrix and its children's updates, and eliminate it.
+
+    A last turn adds the updates that remain into `left`.
+    """
     n_fronts, nothing = len(pivots) - 1, np.empty((0, 0))
     updates, place, at, square_at = [nothing] * n_fronts, np.empty(len(rows[0]) - 1, np.int64), 0, 0
     for number in range(n_fronts + 1):

@@ -54,16 +54,22 @@ def fit_sketch(sample: Rows, widest: int, rng: np.random.Generator) -> Projectio
     whole = pair_distances(sample, sample, probes, nearest) ** 2
     kept = np.cumsum((sketch[probes] - sketch[nearest]) ** 2, axis=1) / np.maximum(whole, 1e-300)[:, None]
     shares = np.median(kept, axis=0)
-    enough = [
-        each
-        for each in SKETCH_WIDTHS
-        if each <= width and shares[each - 1] >= max(KEPT_SHARE, shares[min(each + 16, 2 * each, width) - 1] - 0.15)
-    ]
+    enough = [each for each in SKETCH_WIDTHS if each <= width and _keeps_enough(shares, each)]
     chosen = enough[0] if enough else width
     needed = chosen if enough or width < max(SKETCH_WIDTHS) else 2 * chosen
+    # Dense rows are worth projecting only to a half of their width, or to a third if the sketch is itself wide.
     if not sp.issparse(sample) and (2 if needed <= 32 else 3) * needed > n_columns:
         return None
     return Projection(centre, axes[:chosen])
+
+
+def _keeps_enough(shares: Array, width: int) -> bool:
+    """Whether the first `width` axes keep KEPT_SHARE, and a slightly wider sketch would keep at most 0.15 more.
+
+    `shares[i]` is the share of the squared distance between near rows that the first i + 1 axes keep.
+    """
+    wider = min(width + 16, 2 * width, len(shares))
+    return bool(shares[width - 1] >= max(KEPT_SHARE, shares[wider - 1] - 0.15))
 
 
 def variance_shares(sample: Rows, count: int) -> Array:

@@ -12,7 +12,7 @@ from mfpipe.kernels.jit import compiled, vectorised
 from mfpipe.kernels.neighbors.distances import all_distances, squared_norms
 
 TIE = 1e-9  # Squared distances this close, relatively, are equal.
-BALL_ROWS = 384
+BALL_ROWS = 384  # Consecutive rows that share a bounding ball, so that a distant query skips them together.
 
 
 def nearest_in(
@@ -51,6 +51,7 @@ def rank_correlation(a: Array, b: Array) -> float:
 
 
 def _by_products(queries: Rows, metric: str) -> bool:
+    """Whether the distances come from a dense matrix product."""
     return isinstance(queries, np.ndarray) and metric not in ("manhattan", "precomputed")
 
 
@@ -77,6 +78,7 @@ def _square_tiles(queries: Rows, rows: Rows, metric: str, reach: Array) -> Itera
 def _tiles_in_reach(queries: Array, rows: Array, reach: Array) -> Iterator[tuple[Array, int, Array]]:
     """Rows in cell order lie in small balls, most of which are beyond a query's squared `reach`."""
     origin = _origin(queries)
+    # With these two more columns on each side, `left @ right.T` is the squared distances.
     left = np.column_stack([-2 * (queries - origin), squared_norms(queries - origin), np.ones(len(queries))])
     for span in tiles(len(rows), BALL_ROWS):
         base = rows[span] - origin

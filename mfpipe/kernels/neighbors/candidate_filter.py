@@ -1,4 +1,9 @@
-"""The pairs that are worth a closer look, found in float32 or bytes. Any pair that rounding leaves in doubt is kept."""
+"""Candidate pairs for exact distances, found in float32 or bytes. Any pair that rounding leaves in doubt is kept.
+
+|q - b|² ≤ r² is the same as q·b + (r² - |q|²) / 2 - |b|² / 2 ≥ 0. So each row is *lifted*: it gets a few more columns,
+which turn the test into the sign of one inner product. Base rows are packed side by side in *strips*, a row to each
+SIMD lane, and `simd_dot.signs` tests several queries against a strip at once.
+"""
 
 import numpy as np
 
@@ -17,14 +22,17 @@ from mfpipe.kernels.neighbors.simd_dot import (
 )
 
 FARTHEST = 1e18  # Stands for infinity, and has a square in float32.
-BATCH = 8 * ROWS
-SPARSE_STRIP = 4 * STRIP
+BATCH = 8 * ROWS  # The queries that are lifted together, and then meet every strip.
+SPARSE_STRIP = 4 * STRIP  # The sparse base rows that are made dense together.
 BYTE_WIDTHS = (40, 2**15)  # Fewer columns are not worth rounding, and the sum over more might overflow.
-QUERY, BASE = 0, 1
+QUERY, BASE = 0, 1  # The two sides of the inner product, which are lifted differently.
 
 
 def within_reach(queries: Rows, which: Array, reach: Array, base: Rows) -> tuple[Array, Array]:
-    """The pairs of a query among `which` and a base row no farther apart than that query's `reach`."""
+    """Positions (i, j) of each query among `which` and base row no farther apart than `reach[i]`.
+
+    A few pairs that are slightly farther may be included.
+    """
     which = which.astype(np.int64, copy=False)
     if isinstance(base, np.ndarray):
         return _dense_within(queries, which, reach, base)
@@ -42,7 +50,7 @@ def nearest_row(queries: Array, base: Array) -> Array:
             distance = _distance(queries, i[pair], base, start + j[pair])
             if distance < reach[i[pair]]:
                 best[i[pair]], reach[i[pair]] = start + j[pair], distance
-        start, stop = stop, 6 * stop
+        start, stop = stop, 6 * stop  # The batches grow, since each is filtered by the best distance so far.
     return best
 
 
@@ -60,13 +68,18 @@ def cells_to_probe(
 ) -> tuple[Array, Array]:
     """The pairs of a cell, counted from `first`, and a query among `which` that should search it.
 
-    Some of the cell must be within the query's `reach`, and the wall between it and the query's own within `depth`.
+    The cell's ball must come within the query's `reach`. The wall between the cell and the query's own, which is the
+    hyperplane midway between their centroids, must lie within its `depth`.
+
+    `homes`, `to_home`, `reach` and `depth` have an entry for each query. `homes` is its own cell, and `to_home` its
+    distance to that centroid. `radii` has an entry for each cell from `first` on.
     """
     cells, askers = np.empty(len(which) * len(radii), np.int16), np.empty(len(which) * len(radii), np.int32)
     near, between = np.empty(len(radii), np.int64), np.empty(len(radii))
     allowed, deep = np.empty(len(which)), np.empty(len(which))
     count = start = 0
     while start < len(which):
+        # Take a run of queries with one home cell. They reach no farther than `extent` from its centroid.
         home, stop, extent = homes[which[start]], start, 0.0
         while stop < len(which) and homes[which[stop]] == home:
             query = which[stop]
@@ -76,6 +89,7 @@ def cells_to_probe(
         for cell in range(len(radii)):
             near[n_near], between[n_near] = first + cell, _distance(centroids, first + cell, centroids, home)
             n_near += between[n_near] - radii[cell] <= (1 + 1e-9) * extent
+        # Filter the cells in that range by the distance to the wall, and then by the distance to their ball.
         origin = centroids[home]
         strips = _pack(centroids, near[:n_near], origin, between, np.int64(0))
         found = _close(queries, which[start:stop], origin, allowed[start:], deep[start:], strips, n_near, np.int64(0))
@@ -106,6 +120,7 @@ def _dense_within(queries: Array, which: Array, reach: Array, base: Array) -> tu
         for column in range(width):
             origin[column] += base[n * (2 * sixteenth + 1) // 32, column] / 16
     in_bytes = MULTIPLIES_BYTES and BYTE_WIDTHS[0] <= width <= BYTE_WIDTHS[1]
+    # The words of a quantised row: four columns in each, and one more before each stretch. It is 0 for float32.
     n_packed = ((width + 3) // 4 + (width + STRETCH - 1) // STRETCH) * in_bytes
     return _close(
         queries, which, origin, allowed, zeros, _pack(base, np.arange(n), origin, zeros, n_packed), n, n_packed
@@ -116,10 +131,13 @@ def _dense_within(queries: Array, which: Array, reach: Array, base: Array) -> tu
 def _lift(
     rows: Array, which: Array, origin: Array, allowed: Array, factors: Array, side: int, n_packed: int, lifted: Array
 ) -> None:
-    """Write some rows from the origin, with a few more numbers that turn the test in `_close` into the sign of the
-    inner product of a QUERY and a BASE row."""
+    """Write the rows `which`, less the origin, into `lifted`, with three more columns.
+
+    Those turn the test in `_close` into the sign of the inner product of a QUERY and a BASE row. If `n_packed` is not
+    0, the rows' own columns are quantised.
+    """
     width, moved = rows.shape[1], np.empty((len(which), rows.shape[1]), np.float32) if n_packed else lifted
-    doubt = (width + 16) * 1.2e-7  # That bounds the rounding of an inner product.
+    doubt = (width + 16) * 1.2e-7  # Bounds an inner product's relative error. The float32 epsilon is 1.2e-7.
     for at in range(len(which)):
         row, coming, square = np.uint64(which[at]), which[min(at + 4, len(which) - 1)] * width, np.float32(0)
         for column in range(0, width, 16):
@@ -128,6 +146,7 @@ def _lift(
             moved[at, column] = value = np.float32(rows[row, column] - origin[column])
             square += value * value
         spare = ((1 + doubt) * allowed[at] - (1 - doubt) * square + 1e-36) / 2 if square < FARTHEST**2 else np.inf
+        # A query ends in (spare, 1, factor) and a base row in (1, spare, factor), so their product adds both spares.
         lifted[at, side - 3], lifted[at, -2 - side], lifted[at, -1] = spare, 1, (1 + 1e-4) * factors[at]
         if n_packed:
             lifted[at, n_packed] = square
@@ -137,8 +156,11 @@ def _lift(
 
 @vectorised
 def _round_to_bytes(rows: Array, side: int, n_packed: int, lifted: Array) -> None:
-    """Each row becomes multiples of a scale, as bytes, plus 128 in a BASE row. A QUERY starts each stretch with what
-    undoes that. After the bytes come the scale, which replaces the squared length, and two bounds on the rounding."""
+    """Quantise each row to multiples of its own scale, as bytes.
+
+    A BASE row's bytes have 128 added, to be unsigned. A QUERY starts each stretch with the integer that undoes that.
+    After the bytes come the scale, which replaces the squared length, and then the row's length and its rounding error.
+    """
     width, bits, flip = rows.shape[1], rows.view(np.int32), np.int32(128 * (side == QUERY))
     out, words, peaks = lifted.view(np.uint8), lifted.view(np.int32), np.empty(len(rows), np.int32)
     for at in range(len(rows)):
@@ -147,6 +169,7 @@ def _round_to_bytes(rows: Array, side: int, n_packed: int, lifted: Array) -> Non
             peak = max(peak, np.int32(bits[at, column] & 0x7FFFFFFF))  # Only as integers does a maximum vectorise.
         peaks[at] = peak
     for at, largest in enumerate(peaks.view(np.float32)):
+        # The largest squared norm of a stretch. A row of one stretch has it already, and skips the loop.
         longest = lifted[at, n_packed] * (width <= STRETCH)
         for first in range(0, width * (width > STRETCH), STRETCH):
             square = np.float32(0)
@@ -167,6 +190,7 @@ def _round_to_bytes(rows: Array, side: int, n_packed: int, lifted: Array) -> Non
         error = scale * np.sqrt(squares)
         length = np.sqrt(lifted[at, n_packed]) + error
         lifted[at, n_packed] = scale
+        # In opposite orders on the two sides, so that the product adds each row's length times the other's error.
         lifted[at, n_packed + 1 + side], lifted[at, n_packed + 2 - side] = length, error + 1e-4 * length
 
 
@@ -213,7 +237,11 @@ def _close(
 def _sparse_within(
     queries: tuple[Array, ...], which: Array, reach: Array, base: tuple[Array, ...], n_columns: int
 ) -> tuple[Array, Array]:
-    """A strip of base rows is made dense in the columns that it uses. Each entry of a query then adds a whole line."""
+    """`within_reach` for the buffers of CSR matrices.
+
+    A strip of base rows is made dense in the columns that it uses. Each entry of a query then updates its inner
+    products with the whole strip at once.
+    """
     (values, columns, starts), (base_values, base_columns, base_starts) = queries, base
     n, count, slots = len(base_starts) - 1, 0, np.zeros(n_columns, np.uint32)
     i, j = np.empty(len(which) * n, np.int64), np.empty(len(which) * n, np.int64)

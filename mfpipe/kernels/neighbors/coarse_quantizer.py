@@ -11,13 +11,18 @@ from mfpipe.kernels.neighbors.distances import squared_distances
 
 
 class CellIndex:
-    """Finds the cell of a sketched row: the nearest of those in and around its nearest district."""
+    """Finds the cell of a sketched row: the nearest of those in and around its nearest district.
+
+    Districts are the coarse level of a two-level k-means. There are about as many as the square root of the cells.
+    """
 
     def __init__(self, centroids: Array, districts: Array) -> None:
         self._centroids, self._districts = centroids, districts
         squares = squared_distances(districts, centroids)
         between = np.sqrt(squared_distances(districts, districts))[:, squares.argmin(axis=0)]
+        # (districts, cells): twice each centroid's distance from the wall between its own district and the other.
         beyond_walls = (squares - squares.min(axis=0)) / (between + 1e-300)
+        # Each district lists its own cells and the nearest others, up to the cells of 5 or 16 average districts.
         count = (5 if districts.shape[1] <= 8 else 16) * len(centroids) // len(districts)
         self._around = [
             np.argsort(each, kind="stable")[: max(count, np.sum(each == 0))].copy() for each in beyond_walls
@@ -26,21 +31,24 @@ class CellIndex:
     def __call__(self, sketch: Array) -> Array:
         cells = np.empty(len(sketch), np.int64)
         for district, members in groups(nearest_centres(sketch, self._districts)):
-            cells[members] = self._around[district][
-                nearest_centres(sketch[members], self._centroids[self._around[district]])
-            ]
+            around = self._around[district]
+            cells[members] = around[nearest_centres(sketch[members], self._centroids[around])]
         return cells
 
 
 def nearest_centres(points: Array, centres: Array) -> Array:
+    """For each of (n, d) points, the position of the nearest of (m, d) centres."""
     points, centres = np.require(points, requirements=["C", "W"]), centres.astype(points.dtype)
     found = (nearest_row(points[tile], centres) for tile in tiles(len(points), 1024))
     return np.concatenate([np.empty(0, np.int64), *found])
 
 
 def fit_cells(sample: Array, n_cells: int, n_blocks: int, seed: int) -> tuple[Array, Array, Array]:
-    """From distinct sketched rows: the centroids in block order, the districts that index them, and the first cell of
-    each block followed by the number of cells."""
+    """Fit cells to a sample of distinct sketched rows, of shape (n, d).
+
+    Returns the (cells, d) centroids in block order, the (districts, d) centres that index them, and the first cell of
+    each block followed by the number of cells.
+    """
     districts, district_of = kmeans(sample, round(math.sqrt(n_cells)), seed)
     shares = (
         kmeans(sample[members], round(n_cells * len(members) / len(sample)), seed)[0]
@@ -74,13 +82,15 @@ def _means(points: Array, labels: Array) -> tuple[Array, Array]:
 
 
 def _bisect(centroids: Array, masses: Array, cells: Array, n_parts: int) -> list[Array]:
-    """Parts of about equal mass, by halving again and again across the widest direction. Halving goes on inside each
-    part, to order its cells."""
+    """Split cells into parts of about equal mass, by recursive bisection across the widest direction.
+
+    Bisection goes on inside each part, to put its cells in order.
+    """
     if n_parts == 1 and len(cells) <= 2:
         return [cells]
     centred = centroids[cells] - centroids[cells].mean(axis=0)
     direction = centred[np.abs(centred).sum(axis=1).argmax()]
-    for _ in range(3):
+    for _ in range(3):  # Power iteration, towards the first principal axis.
         direction = (centred @ direction) @ centred
         direction /= np.abs(direction).max() + 1e-300
     cells = cells[np.argsort(centred @ direction, kind="stable")]

@@ -60,7 +60,10 @@ def _dense_pairs(a: Array, b: Array, i: Array, j: Array, manhattan: bool, out: A
 def _sparse_pairs(
     a: tuple[Array, ...], b: tuple[Array, ...], i: Array, j: Array, manhattan: bool, zeros: Array, out: Array
 ) -> None:
-    """One row is spread over the `zeros`. Merging two lists of columns would make each step wait for the last."""
+    """Each pair's first row is scattered into the dense `zeros`, which are restored afterwards.
+
+    Merging two sorted lists of columns would make each step wait for the last.
+    """
     (a_values, a_columns, a_starts), (b_values, b_columns, b_starts) = a, b
     for pair in range(len(out)):
         in_a = range(np.uint64(a_starts[i[pair]]), np.uint64(a_starts[i[pair] + np.uint64(1)]))

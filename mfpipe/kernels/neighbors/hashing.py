@@ -34,7 +34,8 @@ def _row_hashes(rows: Rows) -> Array:
     hashes = np.zeros(rows.shape[0], np.uint64)
     if isinstance(rows, np.ndarray):
         bits = np.ascontiguousarray(rows).view(f"u{rows.itemsize}")
-        _hash_dense(bits, scramble(np.arange(rows.shape[1]), 0), np.uint64(1 << 8 * rows.itemsize - 1), hashes)
+        minus_zero = np.uint64(1 << (8 * rows.itemsize - 1))  # The bits of -0.0, which must hash as 0.0 does.
+        _hash_dense(bits, scramble(np.arange(rows.shape[1]), 0), minus_zero, hashes)
     else:
         bits = rows.data.view(f"u{rows.data.itemsize}")
         np.add.at(hashes, entry_rows(rows), scramble(bits ^ scramble(rows.indices, 0), 0))

@@ -2,6 +2,9 @@
 
 BLAS writes every product to memory, to be read back and compared. On rows as short as sketches, that takes longer than
 multiplying. This keeps them in registers. It is written in LLVM's vector types, which every processor can run.
+
+The processor's features choose one of five variants at import. With AVX2 or AVX-512, each with or without VNNI, rows
+may be quantised to bytes. Any other processor multiplies float32 only.
 """
 
 from collections.abc import Callable
@@ -17,12 +20,16 @@ from mfpipe.kernels.jit import in_every_lane
 _CHOSEN = vars(numba.config)["CPU_FEATURES"]  # Set by users who want a portable cache.
 _FEATURES = (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
 
-ROWS = 6
-STRIP = 32 if "+avx512bw" in _FEATURES else 16  # As many sums as the registers hold.
-MULTIPLIES_BYTES = "+avx2" in _FEATURES  # Four to a float's time.
+ROWS = 6  # At once. Each takes two registers of sums, and these twelve leave four of AVX2's for the operands.
+STRIP = 32 if "+avx512bw" in _FEATURES else 16  # The float32 lanes of two registers.
+MULTIPLIES_BYTES = "+avx2" in _FEATURES  # AVX2 does up to four int8 products in the time of one float32 product.
 _VNNI = "+avx512vnni" in _FEATURES or ("+avxvnni" in _FEATURES and STRIP == 16)
-# Without VNNI, sums have 16 bits. Two products must fit in them, and so must the inner product of a stretch of columns.
-SUM_BITS, LARGEST_SIGNED, STRETCH, LONGEST = (-1, 127, 2**15, 2**15) if _VNNI else (0xFFFF, 64, 128, 181)
+
+# Byte products are summed in 32 bits with VNNI, and in 16 without. The narrow sums set these limits.
+SUM_BITS = -1 if _VNNI else 0xFFFF  # A mask of the bits in a sum.
+LARGEST_SIGNED = 127 if _VNNI else 64  # The largest signed byte: two products must fit, and 2 * 64 * 255 < 2¹⁵.
+STRETCH = 2**15 if _VNNI else 128  # The columns that are summed before the sum is widened to 32 bits.
+LONGEST = 2**15 if _VNNI else 181  # The largest norm of a stretch: its inner products must fit, and 181² < 2¹⁵.
 
 _WORD = ir.IntType(32)
 _FLOATS, _WORDS = (ir.VectorType(kind, STRIP // 2) for kind in (ir.FloatType(), _WORD))
@@ -81,6 +88,7 @@ def _signs(typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, 
         with cgutils.for_range(builder, width, start=builder.load(start)) as loop:
             update(sums, loop.index, add_floats)
 
+        # An unordered comparison is true for NaN, so a sum that overflowed keeps its pair.
         any_set = _WORD(0)
         for row in range(ROWS):
             low, high = (
@@ -111,7 +119,11 @@ def _add_bytes(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
 
 
 def _add_stretch(builder: Any, sums: Any, stretch: Any) -> Any:
-    """The halves of a word may have wrapped round, but their sum is right in its low 16 bits."""
+    """Add a stretch's sums to the 32-bit totals.
+
+    Without VNNI each word holds two 16-bit sums. Either may have wrapped round, but their sum is right in its low 16
+    bits.
+    """
     if not _VNNI:
         half = _WORDS([16] * _WORDS.count)
         stretch = builder.ashr(builder.add(stretch, builder.shl(stretch, half)), half)

@@ -11,7 +11,7 @@ from mfpipe.kernels.jit import compiled, vectorised
 from mfpipe.kernels.neighbors.candidate_filter import within_reach
 from mfpipe.kernels.neighbors.distances import pair_distances, squared_norms
 
-PAIRS_AT_ONCE = 2**19
+PAIRS_AT_ONCE = 2**19  # The filter makes room for every pair that it is given: two int64 each, or 8 MiB.
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class NearestLists:
 
     A query's `spread` is how far its present neighbours lie in the sketch, and its `reach` is how far in the sketch a
     row may lie and still be tried: `widen` times the spread. No sketched distance exceeds the true one, so an
-    infinite `widen` misses nothing. The shortlist is then drawn from the whole rows, where it is shortest.
+    infinite `widen` misses nothing. Candidates are then filtered by the whole rows, which lets fewest through.
     """
 
     def __init__(self, queries: Points, k: int, widen: float, manhattan: bool, radius: float) -> None:
@@ -42,6 +42,7 @@ class NearestLists:
         self.distances = np.full((n, k), np.nextafter(radius, np.inf))
         self._sketched = np.full((n, k), np.inf, np.float32)
         self.spread = np.full(n, np.inf)
+        # Projecting rounds, so a sketched distance may be too large by about this `slack`.
         rounded = queries.sketch is not queries.rows
         self.slack = 32 * np.finfo(queries.sketch.dtype).eps * rounded * np.sqrt(squared_norms(queries.sketch))
         self.reach = self.distances[:, -1] + self.slack

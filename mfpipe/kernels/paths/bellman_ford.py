@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from mfpipe.arrays import Array, Sparse
 from mfpipe.kernels.jit import compiled, in_every_lane
 
-LANES = 16
+LANES = 16  # One search in each SIMD lane. Sixteen float32 fill a 64-byte cache line.
 MOST_VISITS = 40  # To each node, on average. Beyond that, one source at a time is quicker.
 
 
@@ -23,7 +23,8 @@ def sweep(graph: Sparse, sources: list[Array]) -> Array | None:
     """The (nodes, LANES) distances from each set of sources in an undirected graph, unless they settle too slowly."""
     n, unsigned = graph.shape[0], f"u{graph.indices.itemsize}"
     space, waiting = np.full((n + 1) * LANES, np.inf, np.float32), np.zeros(n, bool)
-    distances = space[-(space.ctypes.data // 4) % LANES :][: n * LANES].reshape(n, LANES)
+    aligned = -(space.ctypes.data // 4) % LANES  # The first entry that starts a cache line.
+    distances = space[aligned : aligned + n * LANES].reshape(n, LANES)
     for lane, seeds in enumerate(sources):
         distances[seeds, lane], waiting[graph[seeds].indices] = 0, True
     _sweep(graph.indptr.view(unsigned), graph.indices.view(unsigned), graph.data, distances, waiting, MOST_VISITS * n)
@@ -44,7 +45,7 @@ def _sweep(starts: Array, targets: Array, lengths: Array, distances: Array, wait
                 if lower(distances, targets, lengths, node, first, last):
                     for edge in range(first, last):
                         waiting[targets[edge]] = True
-        allowed, upwards = allowed - visits - n // 16, not upwards
+        allowed, upwards = allowed - visits - n // 16, not upwards  # The scan itself is charged too.
 
 
 def _lower(typing_context: Any, distances: Any, targets: Any, lengths: Any, node: Any, first: Any, last: Any) -> Any:

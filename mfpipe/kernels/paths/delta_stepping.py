@@ -8,12 +8,15 @@ from mfpipe.arrays import Array, Sparse, from_counts, tiles
 from mfpipe.kernels.jit import compiled, prefetch
 from mfpipe.kernels.paths.bellman_ford import LANES, sweep
 
-FEW_HOPS = 14
+FEW_HOPS = 14  # If the median distance is under this many median edges, Bellman-Ford on many sources is tried.
 ONE = np.uint64(1)  # Unsigned indices spare Numba its test for negative ones.
 
 
 def from_each(graph: Sparse, sources: list[Array]) -> Iterator[Array]:
-    """The distances from each set of sources in an undirected graph. The first shows how best to find the others."""
+    """The (n,) distances from each set of sources in an undirected graph.
+
+    The first search is by Delta-stepping. If its paths have few hops, the others run together by Bellman-Ford.
+    """
 
     def alone(seeds: Array) -> Array:
         distances = np.full(graph.shape[0], np.inf, np.float32)
@@ -31,7 +34,7 @@ def from_each(graph: Sparse, sources: list[Array]) -> Iterator[Array]:
 
 
 def _median(values: Array) -> float:
-    """Roughly, of the finite ones."""
+    """The median of a sample of the finite values."""
     sample = values[:: len(values) // 1024 + 1]
     return float(np.median(np.append(sample[np.isfinite(sample)], 0)))
 
@@ -84,7 +87,7 @@ def _relax(starts: Array, targets: Array, lengths: Array, distances: Array, seed
         done = np.uint64(0)
         while done < n_ready:
             done, size = _settle(starts, targets, lengths, distances, ready, done, n_ready, nodes, labels, size)
-            if done < n_ready:
+            if done < n_ready:  # The frontier is full.
                 nodes, labels, ready = _doubled(nodes), _doubled(labels), _doubled(ready)
 
 
@@ -117,13 +120,14 @@ def _settle(
             target, offered = targets[edge], here + lengths[edge]
             known = distances[target]
             distances[target] = min(offered, known)
-            nodes[size], labels[size] = target, offered
+            nodes[size], labels[size] = target, offered  # Always written, and kept only if it is an improvement.
             size += np.uint64(offered < known)
     return n_ready, size
 
 
 @compiled
 def _lower_quartile(labels: Array, size: int, sample: Array) -> np.float32:
+    """About the lower quartile of the first `size` labels, from an evenly spaced sample that is sorted by insertion."""
     count = min(len(sample), size)
     for taken in range(count):
         label, place = labels[taken * size // count], taken

@@ -10,16 +10,16 @@ from scipy.sparse.csgraph import connected_components
 from mfpipe.arrays import Array, Sparse, entry_rows, with_values
 from mfpipe.errors import ConvergenceError
 from mfpipe.execution.threads import Team
-from mfpipe.kernels.linalg.sparse_matmul import in_lanes
+from mfpipe.kernels.linalg.sparse_matmul import by_column_groups
 from mfpipe.solvers.eigen.shift_invert import Solve
 from mfpipe.solvers.eigen.solver_choice import Shape
-from mfpipe.solvers.eigen.vectors import InMemory, Operator
+from mfpipe.solvers.eigen.vectors import TINY, InMemory, Operator
 from mfpipe.solvers.linear.bicgstab import STALLED, TOLERANCE, bicgstab, most_visited, solves
 from mfpipe.solvers.linear.multigrid import multigrid, times
 
 
-class Whole:
-    """See `problems.System`."""
+class InMemorySystem:
+    """A `shift_invert.System` that is factored by SuperLU, or solved by Krylov methods and multigrid."""
 
     def __init__(self, matrix: Sparse, masses: Array | None, shape: Shape, path: str, team: Team) -> None:
         root = np.ones(matrix.shape[0]) if masses is None else np.sqrt(masses)
@@ -34,7 +34,8 @@ class Whole:
     def pinned(self, most_steps: int, patient: bool) -> tuple[Solve, Array]:
         matrix = with_values(self._matrix, self._matrix.data.copy())
         labels = connected_components(matrix, connection="strong")[1]
-        row = most_visited(matrix, labels == np.bincount(labels).argmax())[1]
+        in_largest_class = labels == np.bincount(labels).argmax()
+        _, row = most_visited(matrix, in_largest_class)
         matrix[row, row] += 1
         unit = np.eye(self.space.n, 1, -row)
         if self._path == "direct":
@@ -46,11 +47,11 @@ class Whole:
         return _factor(self._matrix, pivot=False)
 
     def times(self, block: Array) -> Array:
-        return in_lanes(partial(times, self._team, self._matrix), block, 4)
+        return by_column_groups(partial(times, self._team, self._matrix), block, 4)
 
     def rough_inverse(self) -> Operator:
         cycle = multigrid(self._team, self._matrix, self.null[:, 0], 4, blended=self._shape.is_long)
-        return partial(in_lanes, cycle, n_lanes=4)
+        return partial(by_column_groups, cycle, width=4)
 
 
 def _factor(matrix: Sparse, pivot: bool) -> Solve:
@@ -58,7 +59,9 @@ def _factor(matrix: Sparse, pivot: bool) -> Solve:
     try:
         # Narrower panels than SuperLU's own suit a graph's small supernodes. Wider ones would overrun its buffers.
         options = {"SymmetricMode": True, "PanelSize": 6, "Relax": 1}
-        factor = scipy.sparse.linalg.splu(matrix.T, "MMD_AT_PLUS_A", diag_pivot_thresh=1e-3 * pivot, options=options)
+        threshold = 1e-3 if pivot else 0.0  # Leave the diagonal only for a pivot this much smaller than its column.
+        # SuperLU wants CSC, which the transpose of a CSR matrix is without a copy. So "N" and "T" swap below.
+        factor = scipy.sparse.linalg.splu(matrix.T, "MMD_AT_PLUS_A", diag_pivot_thresh=threshold, options=options)
     except RuntimeError as error:
         raise ConvergenceError(f"The graph's matrix cannot be factored ({error}). Try more --n-neighbors.") from None
     return lambda right, transposed: factor.solve(right, "N" if transposed else "T")
@@ -71,28 +74,30 @@ class _Krylov:
         both, n = (matrix, matrix.T.tocsr()), matrix.shape[0]
         self._products = [partial(times, team, each) for each in both]
         self._space, self._most_steps = InMemory(n), most_steps
-        # The quickest come first, but can fail. If there is no other path, a slow and steady method then takes over.
-        self._methods: list[Callable[[bool, Array], Array | None]] = [self._bicgstab, *[self._lsqr] * patient]
+        # The quickest methods come first, but can fail. If there is no other path to try, LSQR is the last resort.
+        self._methods: list[Callable[[bool, Array], Array | None]] = [self._bicgstab]
+        if patient:
+            self._methods.append(self._lsqr)
         if shape.is_long:
             cycles = [multigrid(team, each, np.ones(n), 2, blended=False) for each in both]
             self._methods.insert(0, partial(self._by_multigrid, cycles, int(2 * shape.diameter)))
         self._chosen = False
 
     def __call__(self, right: Array, transposed: bool) -> Array:
-        scales = np.linalg.norm(right, axis=0) + 1e-300
-        return in_lanes(partial(self._solve, transposed), right / scales, 2) * scales
+        scales = np.linalg.norm(right, axis=0) + TINY
+        return by_column_groups(partial(self._solve, transposed), right / scales, 2) * scales
 
     def _solve(self, transposed: bool, right: Array) -> Array:
         for at, method in enumerate(self._methods):
             if (solution := method(transposed, right)) is not None:
-                if not self._chosen:  # Only by the first solve, which a resumed run repeats.
+                if not self._chosen:  # Only the first solve drops methods, since a resumed run repeats that one.
                     self._methods, self._chosen = self._methods[at:], True
                 return solution
         raise ConvergenceError(STALLED)
 
     def _by_multigrid(self, cycles: list[Operator], most_steps: int, transposed: bool, right: Array) -> Array | None:
         product, cycle = self._products[transposed], cycles[transposed]
-        found = bicgstab(self._space, lambda lanes: product(cycle(lanes)), right, self._guess(), most_steps)
+        found = bicgstab(self._space, lambda pair: product(cycle(pair)), right, self._guess(), most_steps)
         return None if found is None else cycle(found)
 
     def _bicgstab(self, transposed: bool, right: Array) -> Array | None:

@@ -13,18 +13,21 @@ from mfpipe.execution import Job
 from mfpipe.kernels.linalg.sparse_matmul import add_products
 from mfpipe.solvers.eigen.shift_invert import SHIFT, Solve
 from mfpipe.solvers.eigen.solver_choice import Shape
-from mfpipe.solvers.eigen.vectors import InStore, Operator, Pass, StoredVectors, norms
+from mfpipe.solvers.eigen.vectors import TINY, InStore, Operator, Pass, StoredVectors, norms
 from mfpipe.solvers.graph.components import Components
 from mfpipe.solvers.linear.bicgstab import STALLED, bicgstab, most_visited
 from mfpipe.solvers.linear.nested_dissection import Diagonal, SplitFactor
 from mfpipe.solvers.linear.partitioning import Parts, Piece, dissect, in_order
 from mfpipe.store import Outputs, Segments, Step
 
-PART_ENTRIES = {"direct": 2**20, "iterative": 2**21}
+PART_ENTRIES = {
+    "direct": 2**20,
+    "iterative": 2**21,
+}  # Of the matrix, in one part. A factor needs room for its fill too.
 
 
-class Split:
-    """See `problems.System`. `classes` are the strong components, if a row will have to be pinned."""
+class OutOfCoreSystem:
+    """A `shift_invert.System` in the store. `classes` are the strong components, if a row will have to be pinned."""
 
     def __init__(self, job: Job, piece: Piece, shape: Shape, path: str, classes: Components | None) -> None:
         self._job, self._path, self._name = job, path, f"{path}-{piece.number}"
@@ -40,7 +43,7 @@ class Split:
         row = max(self._gathered("visited"))[1]
         unit = StoredVectors.of(self.space.run("pin", _unit, self.members, row), 1)
         if self._path == "direct":
-            return SplitFactor(self.space, self._name, self._parts, Diagonal(pinned=row), False).solve, unit
+            return SplitFactor(self.space, self._name, self._parts, Diagonal(pinned=row), symmetric=False).solve, unit
 
         def solve(right: StoredVectors, transposed: bool) -> StoredVectors:
             def work(space: InStore, scaled: StoredVectors) -> StoredVectors:
@@ -49,18 +52,19 @@ class Split:
                     raise ConvergenceError(STALLED)
                 return solution
 
-            scales = norms(self.space, right) + 1e-300
+            scales = norms(self.space, right) + TINY
             return self.space.at_length("krylov", work, right * (1 / scales)) * scales
 
         return solve, unit
 
     def shifted(self, shift: float) -> Solve:
-        return SplitFactor(self.space, self._name, self._parts, Diagonal(shift), True).solve
+        return SplitFactor(self.space, self._name, self._parts, Diagonal(shift), symmetric=True).solve
 
     def times(self, block: StoredVectors) -> StoredVectors:
-        return self._product(self.space, False, -1, block)
+        return self._product(self.space, transposed=False, pinned=-1, block=block)
 
     def rough_inverse(self) -> Operator:
+        """The Jacobi preconditioner: division by the diagonal."""
         shift = SHIFT * self.mean_diagonal
         return lambda block: StoredVectors.of(
             self.space.run("scale", _by_diagonal, self.members, shift, block), block.width
@@ -79,7 +83,10 @@ class Split:
 
 
 def _members(parts: Parts, classes: Components | None, part: int) -> Outputs:
-    """A part's rows, and as its `block` the roots of their masses."""
+    """A part's row `ids`, their `diagonal` entries and, as its `block`, the square roots of their masses.
+
+    Given `classes`, `visited` is the part's candidate for the row to pin: its visits by a random walk, and its id.
+    """
     ids = parts.rows(part)
     (rows, columns, values), masses = parts.piece.entries(ids), parts.piece.matrix.masses(ids)
     diagonal = values[rows == columns]
@@ -103,7 +110,10 @@ def _by_diagonal(members: Step, shift: float, block: StoredVectors, part: int) -
 
 
 def _tiles(parts: Parts, members: Step, part: int) -> Outputs:
-    """A part's entries, in a segment for each part that their columns lie in, with their places in both."""
+    """A part's entries, in one segment for each part that their columns lie in.
+
+    `places` is (entries, 2): the row's position in this part, and the column's position in the other.
+    """
     rows, columns, values = parts.piece.entries(ids := members.read(part, "ids"))
     places, theirs = np.empty((len(rows), 2), np.uint32), parts.of_rows(columns)
     places[:, 0] = np.searchsorted(ids, rows)
@@ -116,6 +126,7 @@ def _tiles(parts: Parts, members: Step, part: int) -> Outputs:
 def _product(
     tiles: Step, members: Step, sizes: Array, transposed: bool, pinned: int, block: StoredVectors, part: int
 ) -> Outputs:
+    """One part's rows of the product with the matrix, which has 1 added to its diagonal in the row `pinned`."""
     products = np.where(members.read(part, "ids") == pinned, block.part(part, sizes[part]).T, 0)
     for other in range(len(sizes)):
         row, column = (other, part) if transposed else (part, other)

@@ -1,4 +1,8 @@
-"""How thick each piece's graph is, by a breadth-first search. That decides how its eigenproblem is solved."""
+"""Whether to factor each piece's matrix ("direct") or to iterate with it ("iterative").
+
+A breadth-first search measures the graph. Each level of the search is a cut: a set of rows that separates the others.
+Data of few dimensions has many narrow levels and a small factor. Data of many dimensions has a few wide ones.
+"""
 
 import math
 from dataclasses import dataclass
@@ -14,22 +18,26 @@ from mfpipe.store import Outputs, Step
 
 type Kind = Literal["normal", "laplacian", "alignment"]
 
-QUICK_TO_FACTOR = 5000  # Rows.
+QUICK_TO_FACTOR = 5000  # Rows. A larger Laplacian is solved by multigrid first, however thin its graph.
 
 
 @dataclass(frozen=True)
 class Shape:
-    n: float
-    entries: float
-    cut: float  # The widest level of the search.
+    n: float  # Rows.
+    entries: float  # Of the matrix.
+    cut: float  # The rows in the widest level of the search.
     diameter: float  # The number of levels.
     flat: bool = False  # Whether LLE's weights rebuild the rows almost exactly.
 
     @property
     def is_thick(self) -> bool:
-        """A factor ends in a dense block as wide as the cut. A Krylov solve crosses the graph a number of times, and
-        far more often if the weights are exact."""
-        return self.cut**3 > (100_000 if self.flat else 1000) * self.diameter * self.entries
+        """Whether iterating is likely to be quicker than factoring.
+
+        A factor ends in a dense block as wide as the cut. A Krylov solve takes products in proportion to the graph's
+        diameter, and far more of them if LLE's weights are exact.
+        """
+        factor_work, weight = self.cut**3, 100_000 if self.flat else 1000
+        return factor_work > weight * self.diameter * self.entries
 
     @property
     def is_long(self) -> bool:
@@ -46,12 +54,14 @@ class Shape:
         if choice != "auto":
             return [choice]
         if self.is_thick or (kind == "laplacian" and self.n > QUICK_TO_FACTOR):
-            return ["iterative", *["direct"] * bool(self.factor_bytes <= room)]
+            return ["iterative", "direct"] if self.factor_bytes <= room else ["iterative"]
         return ["direct"]
 
     def split_path(self, choice: str) -> str:
         """The path if the matrix stays in the store, where there is no multigrid."""
-        return choice if choice != "auto" else "iterative" if self.is_thick else "direct"
+        if choice != "auto":
+            return choice
+        return "iterative" if self.is_thick else "direct"
 
 
 class _Hops(BlockedMatrix):
@@ -81,6 +91,7 @@ def _count(matrix: BlockedMatrix, labels: Step, block: int) -> Outputs:
 
 
 def _roots(counts: Step, n_blocks: int) -> Outputs:
+    """The first row of each piece, as the `Sources` of one search, and the piece's rows and entries."""
     piece, first, n, entries = np.concatenate(counts.collect("table", n_blocks)).T
     ids = first[np.unique(piece, return_index=True)[1]]
     return {
@@ -92,6 +103,7 @@ def _roots(counts: Step, n_blocks: int) -> Outputs:
 
 
 def _levels(paths: Paths, labels: Step, block: int) -> Outputs:
+    """How many of a block's rows lie in each level. A key has the piece in its high 32 bits, and the level below."""
     hops, piece = next(paths.to_block(block))[1][0], labels.read(block, "piece").astype(np.int64)
     reached = np.isfinite(hops)
     keys, counts = np.unique(piece[reached] << 32 | hops[reached].astype(np.int64), return_counts=True)
@@ -99,9 +111,13 @@ def _levels(paths: Paths, labels: Step, block: int) -> Outputs:
 
 
 def _shapes(roots: Step, levels: Step, n_blocks: int) -> Outputs:
+    """(pieces, 4): the rows, entries, cut and diameter of each."""
     keys, position = np.unique(np.concatenate(levels.collect("keys", n_blocks)), return_inverse=True)
     widths: Array = np.bincount(position, np.concatenate(levels.collect("counts", n_blocks)))
     n, entries = roots.read(0, "n"), roots.read(0, "entries")
-    # A search along directed edges may miss part of a piece.
-    found = [(widths[at].max() * min(n[number] / widths[at].sum(), 2), len(at)) for number, at in groups(keys >> 32)]
+    found = []
+    for piece, at in groups(keys >> 32):
+        # A search along directed edges may miss part of a piece. Widen its cut in proportion, at most twofold.
+        widening = min(n[piece] / widths[at].sum(), 2)
+        found.append((widths[at].max() * widening, len(at)))
     return {"shapes": np.column_stack([n, entries, found])}

@@ -10,7 +10,7 @@ WORK_PER_SAVE = 20  # The state is saved once the work since has taken this many
 
 
 class Saver:
-    """Without a step to save to, it does nothing."""
+    """Saves a loop's state to a step, with a block for each turn. Without a step, it does nothing."""
 
     def __init__(self, state: Step | None) -> None:
         self._state, self._due = state, 0.0

@@ -17,8 +17,12 @@ from mfpipe.store.checkpoint import digest
 type Vectors = Any
 type Operator = Callable[[Vectors], Vectors]
 
+TINY = 1e-300  # Added to a divisor that may be zero.
+
 
 class Space(Protocol):
+    """The operations on (n, b) blocks of vectors that depend on where they are kept."""
+
     @property
     def n(self) -> int: ...
 
@@ -27,26 +31,28 @@ class Space(Protocol):
     def random(self, width: int, seed: int) -> Vectors: ...
 
     def inner(self, a: Vectors, b: Vectors) -> Array:
-        """aᵀb"""
+        """aᵀb, with a row for each column of `a` and a column for each of `b`."""
 
     def dots(self, *pairs: tuple[Vectors, Vectors]) -> Array:
         """The trace of aᵀb for each pair."""
 
     def mixed(self, columns: Vectors, mixture: Array) -> Vectors:
-        """The first columns times a small matrix."""
+        """`columns[:, :m] @ mixture`, for an (m, b) mixture. Shape (n, b)."""
 
-    def orthonormal(self, block: Vectors) -> Vectors: ...
+    def orthonormal(self, block: Vectors) -> Vectors:
+        """An orthonormal basis of the columns of an (n, b) block."""
 
     def held(self, block: Vectors) -> Vectors:
-        """The same vectors, worked out, so that using them again is cheap."""
+        """The same vectors, with any deferred sums evaluated, so that using them again is cheap."""
 
 
 def norms(space: Space, block: Vectors) -> Array:
+    """The (b,) lengths of the columns of an (n, b) block."""
     return np.sqrt(np.diag(space.inner(block, block)))
 
 
 def outside(space: Space, block: Vectors, *bases: Vectors) -> Vectors:
-    """The block less its parts along some orthonormal columns."""
+    """The block, projected onto the orthogonal complement of each orthonormal basis in turn."""
     for basis in bases:
         block = block - space.mixed(basis, space.inner(basis, block))
     return block
@@ -86,9 +92,12 @@ class Pass:
 
 
 class StoredVectors:
-    """Vectors in the store: a sum of passes' `block` outputs, each times a small matrix. A task works out its part."""
+    """An (n, width) block in the store, as a deferred sum of passes' `block` outputs, each times a small matrix.
 
-    __array_ufunc__ = None  # So that NumPy leaves `number * tall` to this class.
+    Arithmetic changes only the small matrices. A task evaluates the rows of its own part.
+    """
+
+    __array_ufunc__ = None  # So that NumPy leaves `array * vectors` to this class.
 
     def __init__(self, terms: dict[Pass, Array], width: int) -> None:
         self.terms, self.width = {source: mixture for source, mixture in terms.items() if mixture.any()}, width
@@ -116,14 +125,16 @@ class StoredVectors:
         return self @ np.eye(self.width)[where]
 
     def __setitem__(self, where: tuple[slice, slice], columns: StoredVectors) -> None:
-        spread = np.eye(self.width)[where].T
-        self.terms = (self * (1 - spread.sum(axis=0)) + columns @ spread).terms
+        placement = np.eye(self.width)[where].T
+        untouched = 1 - placement.sum(axis=0)
+        self.terms = (self * untouched + columns @ placement).terms
 
     def part(self, part: int, n_rows: int) -> Array:
-        """(n_rows, width)"""
+        """Evaluate one part's rows. Shape (n_rows, width)."""
         total = np.zeros((self.width, n_rows))
         for source, mixture in self.terms.items():
-            used = slice(*np.flatnonzero(mixture.any(axis=0))[[0, -1]] + [0, 1])
+            nonzero = np.flatnonzero(mixture.any(axis=0))
+            used = slice(nonzero[0], nonzero[-1] + 1)
             total[used] += np.dot(mixture[:, used].T, source.step.read(part, "block"))
         return total.T
 
@@ -143,6 +154,7 @@ class InStore:
         self._unfreed: dict[Step, weakref.ref[Pass]] = {}
 
     def run(self, label: str, task: Callable[..., Outputs], *args: Any, n_tasks: int | None = None) -> Pass:
+        """One pass: `task(*args, part)` for each part, or for each of `n_tasks`."""
         # Passes are freed only here, and not as they are dropped, which an interrupt would do to all of them.
         for step in [step for step, made in self._unfreed.items() if made() is None]:
             step.free()
@@ -181,12 +193,12 @@ class InStore:
         return columns[:, : len(mixture)] @ mixture
 
     def orthonormal(self, block: StoredVectors) -> StoredVectors:
-        """From the parts' own triangular factors. Done twice, this is as good as one QR of the whole."""
+        """By tall-skinny QR, from the parts' triangular factors. Done twice, it is as good as one QR of the whole."""
         made = self.run("triangles", _triangle, block, self.sizes)
         stacked = np.concatenate(made.step.collect("triangle", self.n_parts))
-        lengths = np.linalg.norm(stacked, axis=0) + 1e-300
-        _, values, turn = np.linalg.svd(stacked / lengths, full_matrices=False)
-        return StoredVectors.of(made, block.width) @ (turn.T / lengths[:, None] / np.maximum(values, 1e-16))
+        lengths = np.linalg.norm(stacked, axis=0) + TINY
+        _, values, rotation = np.linalg.svd(stacked / lengths, full_matrices=False)
+        return StoredVectors.of(made, block.width) @ (rotation.T / lengths[:, None] / np.maximum(values, 1e-16))
 
     def held(self, block: StoredVectors) -> StoredVectors:
         if len(block.terms) == 1 and all(len(mixture) == block.width for mixture in block.terms.values()):
@@ -197,6 +209,7 @@ class InStore:
         return np.asarray(np.sum(made.step.collect("sums", self.n_parts), axis=0))
 
     def _next(self, label: str, args: Sequence[Any]) -> str:
+        """The next pass's name: a hash of the last one's, and of the small matrices in its arguments."""
         mixtures = [
             mixture.tolist() for each in args if isinstance(each, StoredVectors) for mixture in each.terms.values()
         ]
@@ -213,6 +226,7 @@ def _inner(sizes: Array, a: StoredVectors, b: StoredVectors, part: int) -> Outpu
 
 
 def _dots(sizes: Array, *args: Any) -> Outputs:
+    """One part's share of `InStore.dots`. `args` are the blocks, pair after pair, and then the part."""
     *blocks, part = args
     found = {block: block.part(part, sizes[part]).T for block in set(blocks)}
     return {"sums": [float(np.vdot(found[a], found[b])) for a, b in zip(blocks[::2], blocks[1::2], strict=True)]}

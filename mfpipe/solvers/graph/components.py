@@ -52,6 +52,7 @@ def find_components(job: Job, name: str, graph: BlockedMatrix, connection: str) 
 
 
 def _contract(graph: BlockedMatrix, connection: str, block: int) -> Outputs:
+    """Name each row by the `root`, or first row, of its component within the block."""
     start, stop = graph.starts[block : block + 2]
     inside = graph.block(block)[:, start:stop]
     edges = from_counts(np.ones(inside.nnz), inside.indices, np.diff(inside.indptr), stop - start)
@@ -60,6 +61,7 @@ def _contract(graph: BlockedMatrix, connection: str, block: int) -> Outputs:
 
 
 def _link(graph: BlockedMatrix, local: Step, block: int) -> Outputs:
+    """The edges between different local components, by their roots, and the sizes of the block's own."""
     edges, own = graph.block(block), local.read(block, "root")
     sources, targets = own[entry_rows(edges)], local.gather("root", graph.starts, edges.indices)
     apart = sources != targets
@@ -74,6 +76,7 @@ def _link(graph: BlockedMatrix, local: Step, block: int) -> Outputs:
 
 
 def _join(links: Step, n_blocks: int, connection: str) -> Outputs:
+    """The components of the contracted graph, numbered by descending size and then by first row."""
     roots, sizes, sources, targets = (
         np.concatenate(links.collect(name, n_blocks)) for name in ("roots", "sizes", "sources", "targets")
     )

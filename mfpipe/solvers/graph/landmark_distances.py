@@ -41,7 +41,7 @@ class Landmarks(ABC):
 
     @abstractmethod
     def between_landmarks(self) -> Array:
-        """(searches, landmarks of all pieces)"""
+        """The distances of each search to the landmarks of all pieces. Shape (searches, landmarks)."""
 
 
 @dataclass(frozen=True)
@@ -58,4 +58,5 @@ class Geodesics(Landmarks):
 
 
 def n_searches(size: Size) -> int:
+    """The most landmarks that a piece may have, which is the number of searches."""
     return size.n if size.options["n_landmarks"] == "all" else int(min(size.n, size.options["n_landmarks"]))

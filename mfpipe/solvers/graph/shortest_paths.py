@@ -22,7 +22,7 @@ from mfpipe.kernels.paths.delta_stepping import from_each, relax
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.store import Checkpoint, Outputs, Segments, Step, cache
 
-PART_LANES = 64  # In a task on a part with few edges to others.
+PART_LANES = 64  # The most searches in one task. A part with many edges to others gets fewer.
 
 type Written = tuple[Step, int]  # A step and a block.
 type Latest = dict[int, Written]  # For each search that has reached a part.
@@ -61,6 +61,7 @@ class Paths:
     @property
     def layout(self) -> dict[str, Any]:
         """What a manifest records, so that the distances can be read again."""
+        # "n_lanes" is the stored name of the number of searches.
         return {"name": self.name, "first_blocks": self.first_blocks, "n_lanes": self.n_searches, "width": self.width}
 
     @property
@@ -72,7 +73,7 @@ class Paths:
         return math.ceil(self.n_searches / self.width)
 
     def task(self, number: int) -> tuple[int, slice]:
-        """Its part and its searches."""
+        """The part and the searches of the task with this number."""
         part, batch = divmod(number, self.n_batches)
         return part, slice(batch * self.width, min((batch + 1) * self.width, self.n_searches))
 
@@ -84,7 +85,7 @@ class Paths:
             yield searches, flat.reshape(searches.stop - searches.start, -1)
 
     def to_sources(self, count: int) -> Array:
-        """(searches, all `count` ids of the sources)"""
+        """The distances of each search to all `count` source rows. Shape (searches, count)."""
         distances, step = np.empty((self.n_searches, count), np.float32), self.checkpoint.step(self.name)
         for number in range(self.n_parts * self.n_batches):
             distances[self.task(number)[1], step.read_once(number, "which")] = step.read_once(number, "between")
@@ -105,19 +106,24 @@ def part_rows(size: Size, edges: float, n_searches: int) -> int | None:
     """The rows in a part, or None for one part. It moves in steps, so that a similar budget can resume the work."""
     if sum(_whole_bytes(size, edges, n_searches)) + 32 * MIB <= max(size.room, _part_bytes(size, edges, size.block)):
         return None
-    choices = (int(2 ** (half / 2)) for half in range(46, 20, -1))
+    choices = (int(2 ** (half / 2)) for half in range(46, 20, -1))  # From 2²³ down, by factors of √2.
     fitting = (rows for rows in choices if _part_bytes(size, edges, rows) * min(size.threads, 2) <= size.room)
     return max(next(fitting, 0), int(size.block))
 
 
 def _whole_bytes(size: Size, edges: float, n_searches: int) -> tuple[float, float]:
+    """The bytes of the whole graph, which a process's tasks share, and those of one task."""
     index, width = 4 if edges < 2**31 else 8, _whole_width(size.n, n_searches)
-    task = 4 * (size.n + n_searches) * (width + 2 + LANES * (width > LANES // 2)) + 48 * size.block
+    swept = LANES if width > LANES // 2 else 0  # Bellman-Ford's own distances, if there are enough searches to use it.
+    task = 4 * (size.n + n_searches) * (width + 2 + swept) + 48 * size.block
     return (4 + index) * edges + index * size.n, task
 
 
 def _whole_width(n_rows: int, n_searches: int) -> int:
-    return max(1, min(2**24 // n_rows, max(n_searches // 8, 2**18 // n_rows), n_searches))
+    """The searches in one task on the whole graph."""
+    fitting = 2**24 // n_rows  # 64 MiB of distances.
+    wanted = max(n_searches // 8, 2**18 // n_rows)  # Eight tasks to share out, unless each would have under 1 MiB.
+    return max(1, min(fitting, wanted, n_searches))
 
 
 def _part_bytes(size: Size, edges: float, rows: float) -> float:
@@ -125,6 +131,7 @@ def _part_bytes(size: Size, edges: float, rows: float) -> float:
 
 
 def shortest_paths(job: Job, name: str, graph: BlockedMatrix, sources: Sources, keep: bool = False) -> Paths:
+    """Run every search: on the whole graph if it fits in memory, and otherwise in rounds over its parts."""
     rows, n_searches = part_rows(job.size, graph.n_entries, sources.n_searches), sources.n_searches
     if rows is None:
         paths = Paths(job.checkpoint, name, [0, graph.n_blocks], n_searches, _whole_width(graph.n_rows, n_searches))
@@ -164,7 +171,7 @@ def _cut_out(graph: BlockedMatrix, first_blocks: list[int], part: int) -> Output
     """A part's nodes are its own rows and then its `halo`: the rows elsewhere that its edges lead to."""
     starts, edges = graph.starts[first_blocks], graph.whole(range(*first_blocks[part : part + 2]))
     (n, _), columns = edges.shape, edges.indices
-    runs = np.array_split(columns, len(columns) // 2**20 + 1)  # In many dimensions, most edges leave.
+    runs = np.array_split(columns, len(columns) // 2**20 + 1)  # Bounds the copies, as most edges may leave the part.
     halo = functools.reduce(
         np.union1d, (run[(run < starts[part]) | (run >= starts[part + 1])] for run in runs), columns[:0]
     )
@@ -203,6 +210,7 @@ def _settle(job: Job, parts: Step, starts: Array, sources: Sources, paths: Paths
 
 
 def _known(latest: Latest, search: int, n_nodes: int) -> Array:
+    """A search's (n_nodes,) distances in a part so far, which are infinite until it gets there."""
     if search not in latest:
         return np.full(n_nodes, np.inf, np.float32)
     step, block = latest[search]
@@ -211,14 +219,15 @@ def _known(latest: Latest, search: int, n_nodes: int) -> Array:
 
 def _relax_part(parts: Step, starts: Array, sources: Sources, paths: Paths, work: list[Any], block: int) -> Outputs:
     """Stores only the `searches` that changed, and says which of them `reached` each other part by a shorter way."""
-    trim()  # The many arrays of earlier tasks leave holes, which this one's few large ones cannot use.
+    trim()  # Earlier tasks' many small arrays fragment the heap, which this one's few large ones cannot reuse.
     number, latest, senders = work[block]
     (part, searches), offers = paths.task(number), defaultdict(list)
     first, n = starts[part], starts[part + 1] - starts[part]
-    for search in range(searches.start, searches.stop) if not senders else ():
-        rows = sources.of_search(search) - first
-        if len(rows := rows[(rows >= 0) & (rows < n)]):
-            offers[search].append((rows, np.zeros(len(rows), np.float32)))
+    if not senders:  # The first round, which starts from the sources in this part.
+        for search in range(searches.start, searches.stop):
+            rows = sources.of_search(search) - first
+            if len(rows := rows[(rows >= 0) & (rows < n)]):
+                offers[search].append((rows, np.zeros(len(rows), np.float32)))
     for sender, (step, written) in senders:
         rows, offered = parts.read(sender, "halo", part) - first, step.read(written, "offers", part)
         for search in step.read(written, "reached")[str(part)]:
@@ -246,6 +255,7 @@ def _relax_part(parts: Step, starts: Array, sources: Sources, paths: Paths, work
 
 
 def _collect(starts: Array, sources: Sources, paths: Paths, latest: dict[int, Latest], number: int) -> Outputs:
+    """A task's final distances, laid out by block as `Paths` reads them."""
     part, searches = paths.task(number)
     own = starts[paths.first_blocks[part] : paths.first_blocks[part + 1] + 1]
     found = (

@@ -5,8 +5,9 @@ import numpy as np
 from mfpipe.arrays import Array, Sparse, with_values
 from mfpipe.solvers.eigen.vectors import Operator, Space, Vectors
 
-TOLERANCE = 1e-9
-RESTARTS = 5
+TOLERANCE = 1e-9  # The residual's norm, over that of the right-hand side.
+RESTARTS = 5  # Attempts in all, each going on from the last one's breakdown.
+BREAKDOWN = 1e-32  # The recurrence divides by rho and omega, so it ends when either is this small.
 STALLED = "The iterative solve did not converge. Pass --solver direct, or more --n-neighbors."
 
 
@@ -26,14 +27,20 @@ def bicgstab(space: Space, times: Operator, right: Vectors, random: Vectors, mos
 
 
 def solves(space: Space, times: Operator, right: Vectors, solution: Vectors) -> bool:
+    """Whether the true residual is small. It may be 1,000 times the tolerance, since the recurrence's drifts from
+    it."""
     error = times(solution) - right
-    left, whole = space.dots((error, error), (right, right))
-    return bool(left <= (1e3 * TOLERANCE) ** 2 * whole)
+    error_square, right_square = space.dots((error, error), (right, right))
+    return bool(error_square <= (1e3 * TOLERANCE) ** 2 * right_square)
 
 
 def _iterate(
     space: Space, times: Operator, right: Vectors, solution: Vectors, goal: float, most_steps: int
 ) -> tuple[Vectors, bool]:
+    """The solution so far, and whether the recurrence broke down. `goal` is a squared norm of the residual.
+
+    The names rho, alpha, omega, s and t are the paper's.
+    """
     residual = shadow = direction = space.held(right - times(solution))
     (rho,) = space.dots((shadow, shadow))
     for _ in range(most_steps):
@@ -41,24 +48,25 @@ def _iterate(
         alpha = rho / space.dots((shadow, image))[0]
         if not np.isfinite(alpha):
             return solution, True
-        turned = times(half := space.held(residual - alpha * image))
-        across, square, left, shadowed, along = space.dots(
-            (turned, half), (turned, turned), (half, half), (shadow, half), (shadow, turned)
-        )
-        omega = across / square if square else 0.0
-        solution = space.held(solution + alpha * direction + omega * half)
-        if left - omega * across <= goal:
+        s = space.held(residual - alpha * image)
+        t = times(s)
+        # All the inner products at once, since out of core each call is a pass over the store.
+        t_s, t_t, s_s, shadow_s, shadow_t = space.dots((t, s), (t, t), (s, s), (shadow, s), (shadow, t))
+        omega = t_s / t_t if t_t else 0.0
+        solution = space.held(solution + alpha * direction + omega * s)
+        residual_square = s_s - omega * t_s
+        if residual_square <= goal:
             break
-        before, rho = rho, shadowed - omega * along
-        if not (abs(rho) > 1e-32 and abs(omega) > 1e-32):
+        last_rho, rho = rho, shadow_s - omega * shadow_t
+        if not (abs(rho) > BREAKDOWN and abs(omega) > BREAKDOWN):
             return solution, True
-        residual = half - omega * turned
-        direction = space.held(residual + (rho / before * alpha / omega) * (direction - omega * image))
+        residual = s - omega * t
+        direction = space.held(residual + (rho / last_rho * alpha / omega) * (direction - omega * image))
     return solution, False
 
 
 def most_visited(matrix: Sparse, eligible: Array) -> tuple[float, int]:
-    """The eligible row where a random walk is likeliest to be, after its share of the visits."""
+    """The visits and the position of the eligible row where a short random walk is likeliest to end."""
     walk = with_values(matrix, np.abs(matrix.data))
     visits, totals = np.ones(matrix.shape[0]), walk.sum(axis=1)
     for _ in range(8):

@@ -14,44 +14,46 @@ import scipy.sparse as sp
 from mfpipe.arrays import Array, Sparse, with_values
 from mfpipe.execution.threads import Team
 from mfpipe.kernels.linalg.sparse_matmul import multiply
-from mfpipe.solvers.eigen.vectors import Operator
+from mfpipe.solvers.eigen.vectors import TINY, Operator
 
-COARSEST = 400  # Rows.
-WORTH_A_THREAD = 2**17  # Entries.
-DAMPING = 1.8  # Over a row's absolute sum. Up to 2 is stable.
+COARSEST = 400  # Rows. A level this small is inverted as a dense matrix.
+WORTH_A_THREAD = 2**17  # Entries of the matrix for each thread that shares a product.
+DAMPING = 1.8  # The Jacobi smoother's step, over a row's absolute sum. Up to 2 is stable.
 
 
-def times(team: Team, matrix: Sparse, lanes: Array) -> Array:
-    n, products = matrix.shape[0], np.empty((matrix.shape[0], lanes.shape[1]))
+def times(team: Team, matrix: Sparse, vectors: Array) -> Array:
+    """`matrix @ vectors`, shared among threads by rows. `vectors` is (n, 2) or (n, 4), in C order."""
+    n, products = matrix.shape[0], np.empty((matrix.shape[0], vectors.shape[1]))
     n_shares = min(team.size, matrix.nnz // WORTH_A_THREAD + 1)
-    team.share(partial(multiply, matrix, lanes, products), n, math.ceil(n / n_shares))
+    team.share(partial(multiply, matrix, vectors, products), n, math.ceil(n / n_shares))
     return products
 
 
 @dataclass(frozen=True)
 class _Level:
     matrix: Sparse
-    damping: Array  # Repeated in every lane, since NumPy is slow to broadcast along so few.
-    up: Sparse  # From the aggregates to the rows.
-    down: Sparse
+    damping: Array  # (n, width). Repeated in every column, since NumPy is slow to broadcast along so few.
+    up: Sparse  # The prolongation, from the aggregates to the rows.
+    down: Sparse  # The restriction: its transpose.
 
 
-def multigrid(team: Team, matrix: Sparse, null: Array, n_lanes: int, blended: bool) -> Operator:
-    """For a matrix that takes the `null` vector to about zero.
+def multigrid(team: Team, matrix: Sparse, null: Array, width: int, blended: bool) -> Operator:
+    """One multigrid cycle on (n, width) blocks, for a matrix that takes the (n,) vector `null` to about zero.
 
-    Aggregates that are `blended` into each other correct far more, but in many dimensions each would touch all others.
+    `blended` asks for smoothed aggregation. That corrects far more in a cycle, but in many dimensions each aggregate
+    would touch all the others.
     """
     from pyamg.aggregation import standard_aggregation
 
     levels = []
     while matrix.shape[0] > COARSEST:
-        damping = DAMPING / (with_values(matrix, np.abs(matrix.data)).sum(axis=1) + 1e-300)
+        damping = DAMPING / (with_values(matrix, np.abs(matrix.data)).sum(axis=1) + TINY)
         up = sp.diags_array(null) @ standard_aggregation(matrix)[0]
         null = np.sqrt(up.power(2).sum(axis=0))
         up = up @ sp.diags_array(1 / null)
         if blended:
             up = up - sp.diags_array(damping) @ (matrix @ up)
-        levels.append(level := _Level(matrix, np.repeat(damping[:, None], n_lanes, axis=1), up.tocsr(), up.T.tocsr()))
+        levels.append(level := _Level(matrix, np.repeat(damping[:, None], width, axis=1), up.tocsr(), up.T.tocsr()))
         matrix = level.down @ (matrix @ level.up)
     bottom = scipy.linalg.pinv(matrix.toarray(), atol=1e-13 / (levels[0].damping.mean() if levels else 1))
 
@@ -60,14 +62,16 @@ def multigrid(team: Team, matrix: Sparse, null: Array, n_lanes: int, blended: bo
             return np.asarray(bottom @ right)
         level = levels[depth]
 
-        def left(guess: Array) -> Array:
+        def residual(guess: Array) -> Array:
             image = times(team, level.matrix, guess)
             return np.subtract(right, image, out=image)
 
         guess = level.damping * right
-        for _ in range(2 if depth else 1):  # Below the top, a second visit costs little and keeps the cycle sharp.
-            guess += times(team, level.up, cycle(times(team, level.down, left(guess)), depth + 1))
-            guess += left(guess) * level.damping
+        for _ in range(
+            2 if depth else 1
+        ):  # Below the top, a W-cycle: the second visit is cheap and speeds convergence.
+            guess += times(team, level.up, cycle(times(team, level.down, residual(guess)), depth + 1))
+            guess += residual(guess) * level.damping
         return guess
 
     return cycle

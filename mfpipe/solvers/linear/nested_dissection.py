@@ -21,7 +21,7 @@ from mfpipe.solvers.linear.partitioning import Parts
 from mfpipe.store import Outputs, Step
 
 UNFACTORED = "The graph's matrix cannot be factored accurately. Try more --n-neighbors, or more --memory."
-BACKWARD_ERROR = 1e-9
+BACKWARD_ERROR = 1e-9  # The most that a solve may miss its right-hand side by, relative to the terms of A x.
 # Variables that are never eliminated. The matrix is nearly singular, and so is its last front, whose inverse would
 # drown the solution in rounding. These few are solved for by substitution instead.
 HELD_BACK = 16
@@ -55,14 +55,16 @@ class SplitFactor:
             self._factors[-2].free(name="left")
 
     def solve(self, right: StoredVectors, transposed: bool = False) -> StoredVectors:
+        """A⁻¹b or A⁻ᵀb for an (n, b) block: forward substitution up the tree, and back substitution down it."""
         levels, run = list(zip(self._shapes, self._factors, self._counts, strict=True)), self._space.run
         ups: list[Pass] = []
         for shapes, factors, count in levels:
             ups.append(run("solve", _up, shapes, factors, transposed, ups[-1] if ups else right, n_tasks=count))
         above: tuple[Step, Pass] | None = None
         for (shapes, factors, count), up in zip(levels[::-1], ups[::-1], strict=True):
-            above = shapes, (down := run("solve", _down, shapes, factors, transposed, up, above, n_tasks=count))
-        # With zᵀA known for a random z, a few numbers tell whether A x = b.
+            down = run("solve", _down, shapes, factors, transposed, up, above, n_tasks=count)
+            above = shapes, down
+        # Check that A x = b by comparing (zᵀA) x with zᵀb, for a random probe z. That needs no product with A.
         wanted, found, squares = (
             np.sum(each.step.collect(name, self._counts[0]), axis=0)
             for each, name in ((ups[0], "probed"), (down, "probed"), (down, "squares"))
@@ -73,9 +75,13 @@ class SplitFactor:
 
 
 def _shape_part(parts: Parts, diagonal: Diagonal, part: int) -> Outputs:
-    """A node's variables are its pivots and then its `boundary`. `lowest` is the lowest part that touches each of the
-    latter, or -1 if its own part is not below this node."""
+    """The symbolic factorisation of a part: its variables in order, its fronts, and the bytes that it will need.
+
+    A node's variables are its pivots and then its `boundary`. `lowest` is the lowest part that touches each of the
+    latter, or -1 if the variable's own part is not below this node.
+    """
     ids, (rows, columns, values) = parts.rows(part), parts.piece.entries(parts.rows_beside(part))
+    # An entry belongs to the lower of the parts of its row and its column.
     ends = parts.of_rows(rows), parts.of_rows(columns)
     owner, lowest = np.minimum(*ends), np.full(len(ids), part)
     for variables, theirs in zip((rows, columns), ends, strict=True):
@@ -86,9 +92,9 @@ def _shape_part(parts: Parts, diagonal: Diagonal, part: int) -> Outputs:
     rows, columns, values = (each[owner == part] for each in (rows, columns, values))
     values = values + (rows == columns) * (diagonal.shift + (rows == diagonal.pinned))
 
-    variables = np.union1d(
-        ids, np.concatenate([rows[ends[0][owner == part] > part], columns[ends[1][owner == part] > part]])
-    )
+    # The variables are the part's own rows, and those of higher parts that its entries touch.
+    row_part, column_part = (each[owner == part] for each in ends)
+    variables = np.union1d(ids, np.concatenate([rows[row_part > part], columns[column_part > part]]))
     own, n = np.searchsorted(variables, ids), len(variables)
     places = [np.searchsorted(variables, each).astype(np.int32) for each in (rows, columns)]
     matrix, inside = sp.csr_array((values, places), shape=(n, n)), own[lowest == part]
@@ -100,7 +106,7 @@ def _shape_part(parts: Parts, diagonal: Diagonal, part: int) -> Outputs:
 
     fronts, matrix = multifrontal.find_fronts(pattern[order][:, order], len(inside)), matrix[order][:, order]
     widest = int((np.diff(fronts.pivots) + np.diff(fronts.starts)).max(initial=len(boundary)))
-    probe = scramble(variables[order], 0) / 2**63 - 1
+    probe = scramble(variables[order], 0) / 2**63 - 1  # Uniform in [-1, 1], and the same in every part.
     return fronts._asdict() | {
         "matrix": matrix,
         "places": np.argsort(order)[own],
@@ -113,11 +119,13 @@ def _shape_part(parts: Parts, diagonal: Diagonal, part: int) -> Outputs:
 
 
 def _shape_cut(halves: Step, level: int, node: int) -> Outputs:
+    """The symbolic factorisation of an inner node: one front on the boundaries of its two halves."""
     boundaries = [halves.read(2 * node + half, "boundary") for half in (0, 1)]
     variables, position = np.unique(np.concatenate(boundaries), return_inverse=True)
     lowest = np.full(len(variables), -1)
     np.maximum.at(lowest, position, np.concatenate([halves.read(2 * node + half, "lowest") for half in (0, 1)]))
-    stays = lowest < node << level
+    first_part = node << level
+    stays = lowest < first_part  # A part outside this node touches these, so they stay on its boundary.
     n, count = len(variables), np.count_nonzero(~stays)
     places = np.argsort(np.argsort(stays, kind="stable"))[position]
     fronts = Fronts(np.array([0, count]), np.array([0, n - count]), np.arange(count, n, dtype=np.int32))
@@ -147,6 +155,7 @@ def _factor_cut(shapes: Step, halves: Step, symmetric: bool, node: int) -> Outpu
 
 
 def _factored(factor: Callable[..., tuple[Array, ...]], matrix: Rows, pivots: Fronts | int, symmetric: bool) -> Outputs:
+    """A node's factor as outputs. `left` is the Schur complement on its boundary."""
     try:
         inverses, upper, lower, left = factor(matrix, pivots, symmetric)
     except np.linalg.LinAlgError:
@@ -156,11 +165,12 @@ def _factored(factor: Callable[..., tuple[Array, ...]], matrix: Rows, pivots: Fr
 
 
 def _side(factors: Step, node: int, lower: bool) -> Array:
+    """A node's lower or upper factor. A symmetric matrix stores only the upper one, which serves as both."""
     return factors.read_once(node, "lower" if lower and not factors.read(node, "symmetric") else "upper")
 
 
 def _up(shapes: Step, factors: Step, transposed: bool, given: StoredVectors | Pass, node: int) -> Outputs:
-    """From the right-hand sides of a part's rows, or from what the two halves of a node passed on."""
+    """Forward substitution at a node, from a part's right-hand sides or from what the node's two halves passed on."""
     fronts, n, outputs = _fronts(shapes, node), shapes.read(node, "n_variables"), {}
     if isinstance(given, StoredVectors):
         vectors, places = np.zeros((given.width, n)), shapes.read(node, "places")
@@ -178,16 +188,17 @@ def _up(shapes: Step, factors: Step, transposed: bool, given: StoredVectors | Pa
 def _down(
     shapes: Step, factors: Step, transposed: bool, up: Pass, above: tuple[Step, Pass] | None, node: int
 ) -> Outputs:
+    """Back substitution at a node, given the solution on its boundary from the node `above`."""
     vectors = up.step.read_once(node, "kept")
     if above:
         known = above[1].step.read_once(node // 2, "solved")[:, above[0].read(node // 2, f"places-{node % 2}")]
-    else:
+    else:  # The root solves for the variables that were held back.
         left = factors.read(node, "left")
         known = np.linalg.solve(left.T if transposed else left, up.step.read_once(node, "passed").T).T
     vectors = np.ascontiguousarray(np.hstack([vectors, known]))
     inverses = factors.read_once(node, "inverses")
     multifrontal.sweep_down(*_fronts(shapes, node), _side(factors, node, transposed), inverses, transposed, vectors)
-    if (places := shapes.read(node, "places")) is None:
+    if (places := shapes.read(node, "places")) is None:  # A cut, which passes its solution on to its halves.
         return {"solved": vectors}
     terms = vectors * shapes.read(node, "probes")[1 + transposed]
     return {

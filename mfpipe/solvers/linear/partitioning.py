@@ -25,12 +25,13 @@ class Piece:
         return run_of(self.cell_starts, ids)
 
     def rows_in(self, cells: Array) -> Array:
+        """The ids of the piece's rows in some cells."""
         counts = np.diff(self.cell_starts)[cells]
         ids = np.repeat(self.cell_starts[cells] - offsets(counts)[:-1], counts) + np.arange(counts.sum())
         return ids[self.labels.gather("piece", self.matrix.starts, ids) == self.number]
 
     def entries(self, ids: Array) -> tuple[Array, Array, Array]:
-        """The rows, columns and values of some rows, divided by the roots of the masses at both ends."""
+        """The rows, columns and values of the entries of D^-½ A D^-½ in some rows, where D are any masses."""
         taken = self.matrix.take(ids)
         rows, columns, values = ids[entry_rows(taken)], taken.indices, taken.data
         if self.matrix.weighted:
@@ -64,7 +65,7 @@ def in_order(job: Job, name: str, piece: Piece, n_parts: int) -> Parts:
 
 
 def dissect(job: Job, name: str, piece: Piece, n_parts: int) -> Parts:
-    """The cells, halved again and again across their fewest links."""
+    """Parts by recursive bisection of the graph of cells. Their number is a power of two."""
     counts = job.map(f"cells.{name}", piece.matrix.n_blocks, _count, piece, True, keep=False)
     layout = job.once(f"parts.{name}", _halves, piece, counts, n_parts, keep=False)
     return Parts(piece, layout, layout.read(0, "n_parts"))
@@ -84,13 +85,15 @@ def _count(piece: Piece, linking: bool, block: int) -> Outputs:
 
 
 def _counted(piece: Piece, step: Step) -> tuple[Array, Array, Array]:
+    """The cells that hold the piece, their numbers of rows, and a `part` of -1 for every cell, to be filled in."""
     cells, counts = (np.concatenate(step.collect(name, piece.matrix.n_blocks)) for name in ("cells", "counts"))
     return cells, counts, np.full(len(piece.cell_starts) - 1, -1, np.int32)
 
 
 def _runs(piece: Piece, step: Step, n_parts: int) -> Outputs:
     cells, counts, part = _counted(piece, step)
-    used, part[cells] = np.unique(offsets(counts)[:-1] * n_parts // counts.sum(), return_inverse=True)
+    rows_before = offsets(counts)[:-1]
+    used, part[cells] = np.unique(rows_before * n_parts // counts.sum(), return_inverse=True)
     return {"part": part, "n_parts": len(used)}
 
 
@@ -99,6 +102,8 @@ def _halves(piece: Piece, step: Step, n_parts: int) -> Outputs:
     found = sp.vstack(step.collect("links", piece.matrix.n_blocks)).tocoo()
     links = sp.csr_array((found.data, (cells[found.row], found.col)), shape=(len(part), len(part)))
     links += links.T
-    n_parts = 1 << (min(2 * n_parts - 1, max(len(cells) // LEAST_CELLS, 1)).bit_length() - 1)
+    # The least power of two that gives enough parts, or else the greatest that leaves each its cells.
+    most_parts = min(2 * n_parts - 1, max(len(cells) // LEAST_CELLS, 1))
+    n_parts = 1 << (most_parts.bit_length() - 1)
     part[cells] = bisect(links[cells][:, cells], counts, n_parts) if n_parts > 1 else 0
     return {"part": part, "links": links, "n_parts": n_parts}

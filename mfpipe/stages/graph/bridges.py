@@ -18,13 +18,14 @@ from mfpipe.stages.graph.symmetrize import with_edges
 from mfpipe.stages.neighbors.ivf_search import Search
 from mfpipe.store import Outputs, Step
 
-WIDER = 4  # Times as many neighbours are looked at.
-PLANKS = 3  # Edges from each row at a gap: enough for patches to overlap.
-LONGEST_PLANK = 4  # Across a step in density, in spacings of the row that it starts from.
+WIDER = 4  # A row at a gap is searched again for this many times as many neighbours.
+BRIDGE_EDGES = 3  # Edges from each row at a gap: enough for patches to overlap.
+LONGEST_BRIDGE = 4  # Across a step in density, in spacings of the row that it starts from.
 
-# Strays that are many keep each other company. Such a haze touches a larger component with over this share of its
-# rows, or else fills more dimensions than that does, by this much.
-HAZE_BORDER, HAZE_DIMENSIONS = 0.3, 0.5
+# Where strays are many, they are each other's neighbours and can form a component: a haze. A component is taken for
+# one if either of these holds.
+HAZE_BORDER = 0.3  # Over this share of its rows touch a larger component.
+HAZE_DIMENSIONS = 0.5  # Its intrinsic dimension exceeds that of a larger component that it touches by over this much.
 
 type Pair = tuple[int, int]  # The components at which a bridge starts and ends.
 
@@ -42,9 +43,8 @@ def bridged(
     found = job.map("gaps", n_blocks, _across_gaps, lists, pruned, components, search, k, is_curve, keep=False)
     counts: Counter[Pair] = Counter((a, b) for pairs in found.collect("pairs", n_blocks) for a, b in pairs.tolist())
     haze = _haze(found, n_blocks, counts, components.sizes, few) if pruned.strict else set()
-    joined = {
-        pair for pair, count in counts.items() if haze.isdisjoint(pair) and not (is_curve and count > 3 * WIDER * k)
-    }
+    side_by_side = {pair for pair, count in counts.items() if is_curve and count > 3 * WIDER * k}
+    joined = {pair for pair in counts if haze.isdisjoint(pair)} - side_by_side
     if not joined and not haze:
         return None
     step = job.map("bridged", n_blocks, _add_bridges, pruned.edges, components, found, joined, haze, keep=False)
@@ -58,15 +58,17 @@ def _across_gaps(
     cells, own, few = search.cells, components.of_block(block), min(k, NEAREST)
     sizeable, scales = components.sizes > few, pruned.scales
     near_radius = scales.read(block, "near_radius")
-    bereft = _count_within(pruned.edges.block(block), near_radius) < _count_within(lists.block(block), near_radius)
-    asking = np.flatnonzero(sizeable[own] & (bereft | is_curve))
+    lost_a_neighbor = _count_within(pruned.edges.block(block), near_radius) < _count_within(
+        lists.block(block), near_radius
+    )
+    asking = np.flatnonzero(sizeable[own] & (lost_a_neighbor | is_curve))
     wide = search(cells.points(block)[asking], cells.homes(block)[asking], WIDER * (k if is_curve else few))
     wide_lists = wide.as_graph(cells.n_rows)
     rows, theirs = asking[entry_rows(wide_lists)], components.of_rows(wide_lists.indices)
-    longest = np.inf if is_curve else LONGEST_PLANK * scales.read(block, "spacing")[rows]
-    planks = keep_entries(wide_lists, (own[rows] != theirs) & sizeable[theirs] & (wide_lists.data <= longest))
+    longest = np.inf if is_curve else LONGEST_BRIDGE * scales.read(block, "spacing")[rows]
+    crossing = keep_entries(wide_lists, (own[rows] != theirs) & sizeable[theirs] & (wide_lists.data <= longest))
     no_edges = sp.csr_array((len(own), cells.n_rows), dtype=np.float32)
-    across = replace_rows(no_edges, asking, leading_entries(planks, PLANKS))
+    across = replace_rows(no_edges, asking, leading_entries(crossing, BRIDGE_EDGES))
     starts = np.flatnonzero(np.diff(across.indptr))
     inverse_dimensions = np.bincount(own, scales.read(block, "inverse_dimension"), len(sizeable))
     return {
@@ -95,6 +97,7 @@ def _haze(found: Step, n_blocks: int, counts: Counter[Pair], sizes: Array, few: 
 def _add_bridges(
     edges: BlockedMatrix, components: Components, found: Step, joined: set[Pair], haze: set[int], block: int
 ) -> Outputs:
+    """A block's edges, with those that it `found` between `joined` components, and with none that touch a haze."""
     across, kept = found.read(block, "lists"), edges.block(block)
     wanted = np.array([tuple(pair) in joined for pair in found.read(block, "pairs").tolist()], bool)
     counts = np.diff(across.indptr)

@@ -18,7 +18,7 @@ from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.graph.symmetrize import incoming_edges, reverse_edges, with_edges
 from mfpipe.store import Outputs, Step
 
-SMALL_CLASS = 200  # Rows. Beside a small piece, fewer.
+SMALL_CLASS = 200  # A class is small if it has fewer rows than this, and under a quarter of its piece's largest.
 
 
 def open_classes(job: Job, graph: Graph) -> tuple[BlockedMatrix, BlockedMatrix | None]:
@@ -48,6 +48,7 @@ def open_classes(job: Job, graph: Graph) -> tuple[BlockedMatrix, BlockedMatrix |
 
 
 def _shut(graph: Graph, classes: Components) -> Outputs:
+    """Which closed classes must be opened (`shut`), and which of those are `small`."""
     piece = graph.blocks.gather("piece", graph.cells.starts, classes.roots)
     _, largest, position = np.unique(piece, return_index=True, return_inverse=True)  # Classes come largest first.
     shut = classes.closed & (piece >= 0)
@@ -76,5 +77,7 @@ def _open(lists: BlockedMatrix, classes: Components, shut: Step, shuffled: Shuff
     taken = np.flatnonzero(shut.read(0, "shut")[own])
     taken = taken[classes.of_rows(sources[taken]) != own[taken]]
     # Only the nearest k, since a class at the centre of wide data can be everyone's neighbour.
-    callers = nearest_entries(merge_edges(edges.shape[0], lists.n_rows, rows[taken], sources[taken], lengths[taken]), k)
-    return {"lists": with_edges(edges, entry_rows(callers), callers.indices, callers.data)}
+    incoming = nearest_entries(
+        merge_edges(edges.shape[0], lists.n_rows, rows[taken], sources[taken], lengths[taken]), k
+    )
+    return {"lists": with_edges(edges, entry_rows(incoming), incoming.indices, incoming.data)}

@@ -16,7 +16,7 @@ def without_orphans(
 ) -> tuple[BlockedMatrix, Step | None, bool]:
     """Lists that name no orphan, the rows that are still `eligible`, and whether the rule suits this data at all.
 
-    If it does, the step `columns` is kept with the `shared` columns, by which new rows are judged too.
+    The step `columns` keeps the `shared` columns. If the rule suits the data, new rows are judged by them too.
     """
     cells = search.cells
     used = job.map("used-columns", cells.n_blocks, _used_columns, cells, keep=False)
@@ -42,14 +42,13 @@ def _used_columns(cells: Cells, block: int) -> Outputs:
 
 
 def _shared_columns(used: Step, n_blocks: int) -> Outputs:
+    """The columns that two rows use, whether within one block or in two."""
     seen = shared = used.read(0, "used")[:0]
     for block in range(n_blocks):
         own = used.read_once(block, "used")
         again = np.intersect1d(seen, own, assume_unique=True)
-        shared, seen = (
-            np.union1d(shared, np.concatenate([again, used.read_once(block, "shared")])),
-            np.union1d(seen, own),
-        )
+        shared = np.union1d(shared, np.concatenate([again, used.read_once(block, "shared")]))
+        seen = np.union1d(seen, own)
     return {"shared": shared}
 
 

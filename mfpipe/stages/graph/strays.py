@@ -17,20 +17,25 @@ from mfpipe.store import Outputs, Step
 
 NEAREST = 12  # A row's spacing is its mean distance to this many neighbours.
 
-# Of a stray's spacing over that of the closest-packed third of its neighbours. A clean sheet has no such row.
+# A row is a stray if its spacing is this many times that of the closest-packed third of its neighbours. A clean sheet
+# has no such row.
 STRAY_RATIO = 2.5
-# Of an edge of a sheet over the smaller spacing of its ends. Nor has it such an edge, though a curve has, by chance.
+# An edge of a sheet is cut if it is this many times the smaller spacing of its two ends. A clean sheet has no such
+# edge. A curve has some by chance, so is exempt.
 LONGEST_EDGE = 5
-CURVE = 1.5  # The most dimensions.
+CURVE = 1.5  # Data of a lower intrinsic dimension counts as a curve.
 
 # Where strays are common they shield each other, and the strict rule applies. It also compares a row with its
 # neighbours' neighbours, and cuts shorter edges. That costs a clean sheet a few rows, so it waits for evidence.
 STRICT_RATIO = 2.2
 STRICT_EDGE = 3
+# The evidence is enough flagrant strays: rows with this ratio of spacings, both as a share of all rows and in number.
 FLAGRANT_RATIO = 3.5
 FLAGRANT_SHARE, FEWEST_FLAGRANT = 5e-4, 5
 FLAGRANT_SHARE_OF_CURVE = 5e-3  # Along a curve, the spacing varies more by chance.
-THIN = 6  # Dimensions. Thicker data has no folds to short-circuit, and its density varies too much for the rule.
+# Edges are cut by length, and the strict rule applies, only below this intrinsic dimension. Data of more dimensions
+# has no folds to short-circuit, and its density varies too much for the rule.
+THIN = 6
 
 SAMPLE = 50_000  # Rows, for medians and quantiles.
 GAP = 2  # An edge crosses a gap if it is this many times as long as is usual at both its ends.
@@ -64,7 +69,11 @@ def prune(job: Job, lists: BlockedMatrix, marks: Step | None, rule: Rule, on_sph
     n_flagrant = sum(around.collect("n_flagrant", n_blocks))
     share = FLAGRANT_SHARE if dimension > CURVE else FLAGRANT_SHARE_OF_CURVE
     strict = is_thin and n_flagrant >= max(FEWEST_FLAGRANT, share * lists.n_rows)
-    longest = STRICT_EDGE if strict else LONGEST_EDGE if is_thin and dimension > CURVE else None
+    longest: float | None = None
+    if strict:
+        longest = STRICT_EDGE
+    elif is_thin and dimension > CURVE:
+        longest = LONGEST_EDGE
     strays = job.map(
         "strays", n_blocks, _strays, lists, scales, around, marks, "strict" if strict else rule, keep=False
     )
@@ -81,7 +90,7 @@ def prune(job: Job, lists: BlockedMatrix, marks: Step | None, rule: Rule, on_sph
 
 
 def at_right_angles(chords: Array) -> Array:
-    """For distances between rows of unit length. Counts that share no column are such."""
+    """Which of these distances between unit vectors mean orthogonal rows, such as counts that share no column."""
     return np.abs(chords - np.sqrt(2)) < 1e-6
 
 
@@ -90,7 +99,7 @@ def _mean_lengths(edges: Sparse) -> Array:
 
 
 def _longest(edges: Sparse) -> Array:
-    """Of lists that are in order of distance."""
+    """Each row's longest edge, or 0 if it has none. The lists must be in order of distance."""
     return np.where(np.diff(edges.indptr), np.append(edges.data, np.float32(0))[edges.indptr[1:] - 1], np.float32(0))
 
 
@@ -125,19 +134,24 @@ def _lower_third(lists: BlockedMatrix, step: Step, name: str, block: int) -> Arr
 
 
 def _around(lists: BlockedMatrix, scales: Step, typical: float, block: int) -> Outputs:
-    """A row beside a tight clump also dwarfs its neighbours' spacing, but its own is `typical`, so is no evidence."""
+    """The spacing `around` each row, among its neighbours, and the number of flagrant strays.
+
+    A row beside a tight clump also dwarfs its neighbours' spacing, but its own is `typical`, so it is not counted.
+    """
     spacing, around = scales.read(block, "spacing"), _lower_third(lists, scales, "spacing", block)
     return {"around": around, "n_flagrant": np.sum((spacing > FLAGRANT_RATIO * around) & (spacing > 2 * typical))}
 
 
 def _strays(lists: BlockedMatrix, scales: Step, around: Step, marks: Step | None, rule: str, block: int) -> Outputs:
+    """Which rows are still `eligible`, and the `reaches` of a sample, on which novelty is calibrated."""
     spacing, theirs = scales.read(block, "spacing"), around.read(block, "around")
     eligible = np.ones(len(spacing), bool) if marks is None else marks.read(block, "eligible")
     if rule == "strict":
         stray = spacing > STRICT_RATIO * np.minimum(theirs, _lower_third(lists, around, "around", block))
     else:
         stray = (spacing > STRAY_RATIO * theirs) & (rule != "none")
-    # A few strays are the tail that any sample has, and new rows have it too. Common ones are foreign.
+    # Rare strays are the tail that any sample has, new rows included, so they stay in the calibration. Common ones
+    # are contamination, and are left out of it.
     usual = np.flatnonzero(eligible & ~stray if rule == "strict" else eligible)
     sample = leading_entries(lists.block(block)[usual[:: lists.n_rows // SAMPLE + 1]], NEAREST)
     return {
@@ -150,6 +164,7 @@ def _strays(lists: BlockedMatrix, scales: Step, around: Step, marks: Step | None
 def _edges(
     lists: BlockedMatrix, scales: Step, strays: Step, longest: float | None, on_sphere: bool, cut_gaps: bool, block: int
 ) -> Outputs:
+    """The `lists` without edges that touch a stray, join orthogonal rows, cross a gap or are too long."""
     edges = lists.block(block)
     rows, lengths = entry_rows(edges), edges.data
 

@@ -1,4 +1,4 @@
-"""Turn directed lists around by blocks."""
+"""Transpose and symmetrise a directed graph that is stored in blocks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -56,6 +56,7 @@ def incoming_matrix(lists: BlockedMatrix, shuffled: Shuffled, block: int) -> Spa
 
 
 def with_edges(edges: Sparse, rows: Array, columns: Array, lengths: Array) -> Sparse:
+    """A block's edges and some more. Of those that coincide, the shortest stays."""
     return merge_edges(
         edges.shape[0],
         edges.shape[1],

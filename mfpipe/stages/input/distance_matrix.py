@@ -1,5 +1,7 @@
 """Check that a matrix given as --metric precomputed holds distances, and all of them."""
 
+import math
+
 import numpy as np
 
 from mfpipe.arrays import Array, Rows, as_entries, entry_rows, keep_entries, stack
@@ -70,7 +72,7 @@ def _count_entries(source: Input, block: int) -> Outputs:
 
 def _some_entries(numbers: Array, rows: Rows) -> Array | None:
     """A block's part of a square, dense sample."""
-    stride = -(-rows.shape[1] // SAMPLE)
+    stride = math.ceil(rows.shape[1] / SAMPLE)
     return rows[numbers % stride == 0][:, ::stride] if isinstance(rows, np.ndarray) else None
 
 

@@ -16,13 +16,16 @@ from mfpipe.io.table import Table
 from mfpipe.store import Checkpoint, Outputs
 from mfpipe.store.checkpoint import digest
 
-BLOCK_VALUES = 2**23
+BLOCK_VALUES = 2**23  # 32 MiB of float32.
+FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 64, 2**16
 WIDEST_RANGE = 1e12  # Of the largest value over the typical one. Beyond it, squared distances overflow float32.
 
 
 def rows_per_block(n_rows: int, values_per_row: float) -> int:
     """The grid depends on the data's shape alone, so the answer does not depend on the machine."""
-    return int(max(64, min(2**16, BLOCK_VALUES // max(values_per_row, 1), max(2048, math.ceil(n_rows / 8)))))
+    fit_in_memory = BLOCK_VALUES // max(values_per_row, 1)
+    share_the_work = max(2048, math.ceil(n_rows / 8))  # Eight blocks for parallel tasks, unless they would be tiny.
+    return int(max(FEWEST_BLOCK_ROWS, min(MOST_BLOCK_ROWS, fit_in_memory, share_the_work)))
 
 
 def input_block_rows(n_rows: int, n_columns: int, width: float, options: dict[str, Any]) -> int:
@@ -70,7 +73,7 @@ class Input:
 
 
 def survey(job: Job, table: Table, options: dict[str, Any]) -> dict[str, Any]:
-    """Check and hash the whole input, and write nothing. What comes back is the first key of all."""
+    """Check and hash the whole input, and write nothing. What comes back goes into the key of `ingest`."""
     if not table.n_rows:
         raise InputError(f"{table.name} has no rows. Check that it was written in full.")
     metric, invalid = options["metric"], options["invalid"]
@@ -86,7 +89,8 @@ def survey(job: Job, table: Table, options: dict[str, Any]) -> dict[str, Any]:
             if n_invalid == table.n_rows
             else "Fix them, or pass --invalid skip."
         )
-        raise InputError(f"{table.locate(row, column)} {what} ({n_invalid:,} such row{'s' * (n_invalid > 1)}). {fix}")
+        rows = "rows" if n_invalid > 1 else "row"
+        raise InputError(f"{table.locate(row, column)} {what} ({n_invalid:,} such {rows}). {fix}")
     surveyed = {
         "shape": [table.n_rows, table.n_columns],
         "columns": table.columns,
@@ -106,7 +110,10 @@ def content_hash(surveyed: dict[str, Any]) -> str:
 
 @stage(version=1, cost=lambda size: Cost(task=3 * size.input_block * max(size.input_bytes, 16)))
 def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Facts:
-    """Keep what the survey found, and the rows' ids."""
+    """Reads the input, and what `survey` found in it. Writes each block's checksum, `valid` rows and `ids`.
+
+    The rows themselves are not copied. `Input` reads them again, and checks them against those checksums.
+    """
     (n_rows, n_columns), block_rows, blocks = survey["shape"], survey["block_rows"], survey["blocks"]
     checksums = np.array([block["crc32c"] for block in blocks])
     n_invalid = np.array([block["n_invalid"] for block in blocks])
@@ -115,6 +122,7 @@ def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Fa
     job.map("blocks", len(blocks), _record_block, table, block_rows, metric, checksums, n_invalid)
     job.once("index", _index, n_rows, block_rows, n_invalid)
     skipped = int(n_invalid.sum())
+    notes = [f"{skipped:,} invalid rows were skipped. Their coordinates are NaN."] if skipped else []
     return {
         "n_rows": n_rows,
         "n_valid": n_rows - skipped,
@@ -135,8 +143,7 @@ def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Fa
             "id_column": table.id_column,
             "n_invalid": skipped,
         },
-        "notes": survey["notes"]
-        + [f"{skipped:,} invalid rows were skipped. Their coordinates are NaN."] * bool(skipped),
+        "notes": survey["notes"] + notes,
     }
 
 

@@ -17,23 +17,26 @@ from mfpipe.stages.input.partition import Cells, fitted_rows, members_of
 from mfpipe.stages.input.prepare import Preparation
 from mfpipe.store import Checkpoint, Outputs, Step
 
+# With no search index, a new row's novelty comes from its nearest few in a sample small enough for brute force.
 REFERENCE_ROWS = 512
 REFERENCE_NEIGHBORS = 5
-CALIBRATION_ROWS = 1500
+CALIBRATION_ROWS = 1500  # Fitted rows that are scored in the same way, to set the threshold.
 
 
 def _copy_cost(size: Size) -> Cost:
     copies = 10 if size.options["metric"] == "precomputed" else 4  # Its entries are checked one by one.
-    return Cost(
-        task=copies * size.input_block * max(size.input_bytes, size.row_bytes), disk=size.n * (size.row_bytes + 12)
-    )
+    block_bytes = size.input_block * max(size.input_bytes, size.row_bytes)
+    return Cost(task=copies * block_bytes, disk=size.n * (size.row_bytes + 12))
 
 
 @stage(version=2, cost=_copy_cost, name="partition")
 def in_input_order(
     job: Job, table: Table, ingest: Checkpoint, prepare: Checkpoint, *, seed: int, fit_rows: int | None
 ) -> Facts:
-    """Each block is one cell, and identical rows all stay, so that each has its weight."""
+    """Reads the input. Writes the prepared `rows` and their `members` in input order, as `Cells` reads them.
+
+    Each block is one cell, and identical rows all stay, so that each has its weight.
+    """
     n, n_blocks = min(ingest["n_valid"], fit_rows or ingest["n_valid"]), ingest["n_blocks"]
     if prepare["metric"] == "precomputed":
         require_distances(job, Input(table, ingest))
@@ -45,7 +48,10 @@ def in_input_order(
 
 @stage(version=2, cost=lambda size: Cost(task=3 * size.block * size.row_bytes, disk=9 * size.n), name="graph")
 def one_piece(job: Job, partition: Checkpoint) -> Facts:
-    """All rows are fitted, with no edges. A few serve as the `reference` by which new rows' novelty is judged."""
+    """Reads the stored rows. Writes a `Graph` with no edges, in which every row is in `piece` 0.
+
+    A few rows serve as the `reference` by which new rows' novelty is judged.
+    """
     cells = Cells(partition)
     if cells.n_rows < 2:
         raise InputError("The input has 1 usable row, and an embedding needs more.")

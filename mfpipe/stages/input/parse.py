@@ -16,7 +16,7 @@ from mfpipe.stages.input.ingest import as_floats, hash_ids
 from mfpipe.store import Checkpoint, Outputs
 from mfpipe.store.checkpoint import digest
 
-HASH_BYTES = 2**26
+HASH_BYTES = 2**26  # Hashed by one task, so that a large file is hashed in parallel.
 
 type Shard = tuple[Stream, File | None]  # One in memory has no file.
 
@@ -33,7 +33,10 @@ def identify(job: Job, shards: Sequence[Shard], options: Any) -> str:
 
 @stage(version=2, cost=lambda size: Cost(task=170 * MIB, disk=size.n_rows * size.input_bytes))
 def parse(job: Job, streams: Sequence[Shard], *, content: str) -> Facts:
-    """One task for each shard, which saves each batch as it comes."""
+    """Reads the input's streams. Writes their `rows` and `ids` batch by batch, as `ParsedTable` reads them.
+
+    There is one task for each shard, which saves each batch as it comes.
+    """
     index = job.checkpoint.step("shards")
     for shard in index.finished():
         if len(job.checkpoint.step(_step(shard)).finished()) < len(index.read(shard, "counts")):

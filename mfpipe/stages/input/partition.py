@@ -21,8 +21,8 @@ from mfpipe.stages.input.prepare import Preparation
 from mfpipe.store import Checkpoint, Outputs, Step, cache
 
 SMALL = 10_000  # Up to this many rows are searched exactly.
-SAMPLE_PER_CELL = 24
-SKETCH_SAMPLE = 4096
+SAMPLE_PER_CELL = 24  # Rows for each cell, in the sample on which the centroids are fitted.
+SKETCH_SAMPLE = 4096  # Rows on which the sketch, a projection to fewer columns, is fitted.
 
 
 @dataclass(frozen=True)
@@ -123,11 +123,20 @@ class Cells:
 
 
 def partition_cost(size: Size) -> Cost:
-    moving = 3.5 * max(size.block * (size.row_bytes + 16), size.input_block * max(size.input_bytes, size.row_bytes))
-    sketching = 6 * min(size.n, SKETCH_SAMPLE) * size.row_bytes + 32 * min(256 * size.n_columns, 2**25)
-    cutting = 3 * SAMPLE_PER_CELL * size.n / cell_size(size.n, int(size.block)) * min(size.row_bytes, 1024) / 4
-    stored = size.n * (size.row_bytes + 12)
-    return Cost(task=max(moving, sketching + cutting), cache=32 * MIB, disk=stored, scratch=1.1 * stored)
+    """A task either moves a block of rows to their cells, or fits the sketch and the centroids on a sample."""
+    stored_block = size.block * (size.row_bytes + 16)
+    input_block = size.input_block * max(size.input_bytes, size.row_bytes)
+    moving = 3.5 * max(stored_block, input_block)
+
+    sketch_sample = min(size.n, SKETCH_SAMPLE) * size.row_bytes
+    sketch_axes = min(256 * size.n_columns, 2**25)  # Values in up to 256 axes.
+    sketching = 6 * sketch_sample + 32 * sketch_axes
+
+    n_sampled = SAMPLE_PER_CELL * size.n / cell_size(size.n, int(size.block))
+    clustering = 3 * n_sampled * min(size.row_bytes, 1024) / 4  # A sketch has at most 256 float32 values.
+
+    stored = size.n * (size.row_bytes + 12)  # With each row's members.
+    return Cost(task=max(moving, sketching + clustering), cache=32 * MIB, disk=stored, scratch=1.1 * stored)
 
 
 @stage(version=1, cost=partition_cost)
@@ -141,6 +150,10 @@ def partition(
     block_rows: int | None,
     fit_rows: int | None,
 ) -> Facts:
+    """Reads the input. Writes the cells' `centroids`, and the distinct prepared `rows` in order of cell.
+
+    Each row has its `sketch` and its `members`. `Cells` reads them back.
+    """
     source, prepared, cells = Input(table, ingest), Preparation(prepare), Cells(job.checkpoint)
     n = min(ingest["n_valid"], fit_rows or ingest["n_valid"])
     block_rows = block_rows or rows_per_block(n, prepare["row_width"])
@@ -179,7 +192,8 @@ def members_of(numbers: Array, n_rows: int) -> Sparse:
 def _sample(source: Input, prepared: Preparation, n: int, count: int, seed: int, block: int) -> Outputs:
     numbers, rows = fitted_rows(source, n, seed, block)
     share = min(len(numbers), math.ceil(len(numbers) * count / n))
-    return {"rows": prepared(rows[np.sort(np.random.default_rng([seed, 1, block]).choice(len(numbers), share, False))])}
+    drawn = np.random.default_rng([seed, 1, block]).choice(len(numbers), share, replace=False)
+    return {"rows": prepared(rows[np.sort(drawn)])}
 
 
 def _fit_cells(

@@ -25,7 +25,7 @@ ACCURACY = Accuracy(angle=3e-3, tie=1, floor=1e-6)
 
 def principal_cost(block_bytes: float, n_columns: int, count: int) -> Cost:
     narrow = _is_narrow(n_columns, count)
-    matrix = 8 * n_columns * (n_columns if narrow else count)
+    matrix = 8 * n_columns * (n_columns if narrow else count)  # The covariance, or one block of Lanczos vectors.
     return Cost(
         task=4 * block_bytes + 5 * matrix + 24 * MIB,
         shared=0 if narrow else 16 * matrix,
@@ -34,6 +34,7 @@ def principal_cost(block_bytes: float, n_columns: int, count: int) -> Cost:
 
 
 def _is_narrow(n_columns: int, count: int) -> bool:
+    """Whether to build the covariance whole. Otherwise Lanczos multiplies by it, in a pass over the rows each time."""
     return n_columns <= max(NARROW, 15 * count + 1)
 
 

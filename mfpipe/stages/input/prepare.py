@@ -25,12 +25,14 @@ def _prepare_cost(size: Size) -> Cost:
 
 @stage(version=1, cost=_prepare_cost)
 def prepare(job: Job, table: Table, ingest: Checkpoint, *, metric: str, pca: int | None) -> Facts:
-    """Rows keep their own origin and precision, so that no difference between them is rounded away.
+    """Reads the input, if there is a PCA to fit. Writes its `principal` axes, and the facts that `Preparation` applies.
 
-    Only extreme units are rescaled, and by a power of two, which is exact.
+    Rows keep their own origin and precision, so that no difference between them is rounded away. Only extreme units are
+    rescaled, and by a power of two, which is exact.
     """
     exponent = math.frexp(ingest["typical"])[1]
-    scale = 1.0 if -8 <= exponent <= 16 else math.ldexp(1.0, -max(exponent, -1000))
+    is_moderate = -8 <= exponent <= 16
+    scale = 1.0 if is_moderate else math.ldexp(1.0, -max(exponent, -1000))
     sparse = ingest["sparse"] and metric != "correlation" and not pca
     facts = {
         "metric": metric,

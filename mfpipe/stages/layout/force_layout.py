@@ -17,19 +17,23 @@ from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.store import Checkpoint, Outputs, Segments, Step, cache
 
 CAVEAT = "In this picture, the sizes of clusters and the distances between them mean nothing. Only neighbours do."
-PLACING_NEIGHBORS = 15
-ROUND_TURNS = 50  # In one task.
+PLACING_NEIGHBORS = 15  # The most that pull on a new row.
+ROUND_TURNS = 50  # Iterations of the optimiser in one task. Each task stores its state, so a run resumes from there.
+GOLDEN_ANGLE = 2.4  # In radians.
 
 
 def affinities_cost(size: Size) -> Cost:
-    return Cost(task=110 * size.k * size.block, disk=12 * size.k * size.n, scratch=14 * size.k * size.n)
+    merging = 110 * size.k * size.block  # Temporary arrays for a block's outgoing and incoming edges.
+    symmetric = 12 * size.k * size.n  # About 1.5 kn entries of 8 bytes.
+    return Cost(task=merging, disk=symmetric, scratch=14 * size.k * size.n)
 
 
 def layout_cost(size: Size) -> Cost:
     """One task holds the affinities, and for a moment as much again."""
     entries = size.entries or 1.5 * size.k * size.n
+    optimiser = size.n * (60 + 48 * size.d)  # The points, their forces and their momenta.
     return Cost(
-        shared=18 * entries + size.n * (60 + 48 * size.d),
+        shared=18 * entries + optimiser,
         disk=8 * size.d * size.n,
         scratch=40 * size.d * size.n,
         estimate=not size.entries,
@@ -91,7 +95,8 @@ def _start(graph: Graph, stored: BlockedMatrix, spread: float, d: int, seed: int
     weights, piece = _weights(graph, stored), _fitted(graph)[1]
     shares = graph.sizes / graph.sizes[0]
     # Each step of the golden angle leads to the widest gap that is left.
-    radii, angles = np.where(np.arange(len(shares)), 4 * np.sqrt(np.cumsum(shares)), 0), 2.4 * np.arange(len(shares))
+    numbers = np.arange(len(shares))
+    radii, angles = np.where(numbers > 0, 4 * np.sqrt(np.cumsum(shares)), 0), GOLDEN_ANGLE * numbers
     centres = np.column_stack([radii * np.cos(angles), radii * np.sin(angles)])[:, :d]
     points = 1e-2 * np.random.default_rng(seed).standard_normal((len(piece), d))
     for number, members in groups(piece):

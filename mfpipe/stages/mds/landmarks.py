@@ -20,6 +20,7 @@ def choose_landmarks(job: Job, graph: Graph, n_landmarks: int | str, seed: int) 
 
 
 def _lowest(piece: Array, tickets: Array, count: int) -> Array:
+    """The positions of the `count` lowest tickets in each piece, in order of piece."""
     order = np.argsort(tickets)
     order = order[np.argsort(piece[order], kind="stable")]
     ranks = np.arange(len(order)) - np.searchsorted(piece[order], piece[order])

@@ -20,18 +20,22 @@ from mfpipe.store import Checkpoint, Outputs, Step
 # The landmarks' principal axes are not quite those of all rows. So place the rows along more axes than were asked
 # for, and keep their own principal ones.
 SPARE_AXES = 14
+LOOSE_FIT = 0.85  # Axes that hold no more than this share of the variance get a note.
 
 
 def _mds_cost(size: Size) -> Cost:
-    return Cost(shared=14 * n_searches(size) ** 2 * (1 if n_searches(size) > 1000 else 3))
+    """Bytes for each pair of landmarks."""
+    n_landmarks = n_searches(size)
+    return Cost(shared=(14 if n_landmarks > 1000 else 42) * n_landmarks**2)
 
 
 def _nystrom_cost(size: Size) -> Cost:
-    wide = 8 * (size.d + SPARE_AXES)
-    return Cost(task=size.block * (4.3 * n_searches(size) + 4 * wide), disk=8 * size.d * size.n, scratch=wide * size.n)
+    wide = 8 * (size.d + SPARE_AXES)  # A row's float64 coordinates, with the spare axes.
+    distances = 4.3 * n_searches(size)  # A row's float32 distances to the landmarks, and a little more.
+    return Cost(task=size.block * (distances + 4 * wide), disk=8 * size.d * size.n, scratch=wide * size.n)
 
 
-def scaling_stages(source: str, read: Callable[[Checkpoint, Cells], Landmarks]) -> list[Stage]:
+def mds_stages(source: str, read: Callable[[Checkpoint, Cells], Landmarks]) -> list[Stage]:
     """The `mds` and `nystrom` stages, on the distances that `read` finds in the checkpoint of the stage `source`."""
 
     @stage(version=1, cost=_mds_cost)
@@ -44,6 +48,7 @@ def scaling_stages(source: str, read: Callable[[Checkpoint, Cells], Landmarks]) 
         *,
         n_components: int,
     ) -> Facts:
+        """Reads the distances between landmarks. Writes the `operators` that take a row's distances to coordinates."""
         require_rows(graph, n_components)
         paths = read(distances, Cells(partition))
         operators = job.once("operators", _scale_landmarks, paths, n_components + SPARE_AXES)
@@ -62,6 +67,7 @@ def scaling_stages(source: str, read: Callable[[Checkpoint, Cells], Landmarks]) 
         *,
         n_components: int,
     ) -> Facts:
+        """Reads each row's distances to the landmarks. Writes its `coordinates`, and each piece's principal `axes`."""
         fitted = Graph(graph, Cells(partition))
         paths, n_blocks = read(distances, fitted.cells), fitted.cells.n_blocks
         wide = job.map("wide", n_blocks, _place_block, fitted, paths, mds.step("operators"), keep=False)
@@ -71,6 +77,7 @@ def scaling_stages(source: str, read: Callable[[Checkpoint, Cells], Landmarks]) 
         facts = {"n_components": n_components, "unit": prepare["unit"], "has_units": True}
         return facts | {"summary": {"variance_shares": shares.tolist()}, "notes": _loose_fit(shares, n_components)}
 
+    # The parameter `distances` stands for the stage `source`.
     return [
         dataclasses.replace(each, needs=tuple(source if name == "distances" else name for name in each.needs))
         for each in (mds, nystrom)
@@ -79,7 +86,7 @@ def scaling_stages(source: str, read: Callable[[Checkpoint, Cells], Landmarks]) 
 
 def _loose_fit(shares: Array, n_components: int) -> list[str]:
     kept = shares[:n_components].sum()
-    return [f"These components hold at most {kept:.0%} of the variance in the distances."] if kept <= 0.85 else []
+    return [f"These components hold at most {kept:.0%} of the variance in the distances."] if kept <= LOOSE_FIT else []
 
 
 def place_by_landmarks(model: Model, paths: Landmarks, distances: Array, piece: Array) -> Array:

@@ -18,12 +18,13 @@ from mfpipe.store import Checkpoint, Outputs, Step
 
 
 def _knn_cost(size: Size) -> Cost:
-    stored = size.n_rows * (12 * size.k + 4)
+    stored = size.n_rows * (12 * size.k + 4)  # An id and a float64 distance for each neighbour, and an offset.
     return Cost(task=140 * size.k * max(size.block, size.input_block), cache=12 * size.n, disk=stored, scratch=stored)
 
 
 @stage(version=1, cost=_knn_cost)
 def knn(job: Job, ingest: Checkpoint, prepare: Checkpoint, partition: Checkpoint, neighbors: Checkpoint) -> Facts:
+    """Reads the stored rows' neighbour lists. Writes the input rows' `lists`, in input order and the user's units."""
     cells, k = Cells(partition), neighbors["asked"] or MOST_NEIGHBORS + 1
     few = job.map("members", cells.n_blocks, _first_few, cells, k + 1, keep=False)
     send = partial(_expand, cells, neighbor_lists(neighbors, cells), few, k, ingest["block_rows"])
@@ -36,7 +37,10 @@ def knn(job: Job, ingest: Checkpoint, prepare: Checkpoint, partition: Checkpoint
 
 @stage(version=2, cost=_knn_cost)
 def connectivities(job: Job, ingest: Checkpoint, knn: Checkpoint) -> Facts:
-    """UMAP's symmetric weights on the same edges, which scanpy's clustering and layouts assume."""
+    """Reads the input rows' lists. Writes `lists` of UMAP's symmetric weights on the same edges.
+
+    These are what scanpy's clustering and layouts assume.
+    """
     starts = np.minimum(np.arange(ingest["n_blocks"] + 1) * ingest["block_rows"], ingest["n_rows"])
     symmetric_affinities(job, BlockedMatrix(knn.step("rows"), "lists", starts), memberships, either)
     return {}
@@ -68,6 +72,7 @@ def _collect(ingest: Checkpoint, shuffled: Shuffled, unit: float, block: int) ->
     lists = columns["lists"]
     order = np.full(min(ingest["block_rows"], ingest["n_rows"] - start), lists.shape[0])
     order[columns["number"] - start] = np.arange(lists.shape[0])
-    lists = sp.vstack([lists, from_counts(lists.data[:0], lists.indices[:0], [0], lists.shape[1])], format="csr")[order]
+    empty_list = from_counts(lists.data[:0], lists.indices[:0], [0], lists.shape[1])  # For each invalid row.
+    lists = sp.vstack([lists, empty_list], format="csr")[order]
     lists.data = lists.data.astype(np.float64) * unit
     return {"lists": lists, "most": np.diff(lists.indptr).max()}

@@ -22,7 +22,7 @@ from mfpipe.store import Step
 class SearchParams:
     """How wide to search. None is no limit.
 
-    A query probes another cell if the wall between that cell and its own is within `probe` times its neighbours'
+    A query probes another cell if the boundary between that cell and its own is within `probe` times its neighbours'
     spread. In a probed cell it tries the rows within `widen` times that spread.
     """
 
@@ -30,6 +30,7 @@ class SearchParams:
     widen: float | None = None
 
     def wider(self) -> SearchParams:
+        """The next setting to try. Each limit grows until it is lifted, so repeating this ends at `EXACT`."""
         probe = None if self.probe is None or self.probe > 1.5 else 1.3 * self.probe
         return SearchParams(probe, None if self.widen is None or self.widen > 1.4 else 2 * self.widen - 1)
 
@@ -38,8 +39,10 @@ EXACT = SearchParams()
 
 
 def search_bytes(size: Size, n_queries: float) -> float:
-    """The queries' block and the one being searched, the lists, and the shortlists."""
-    return 2 * size.block * size.row_bytes + n_queries * (48 * size.k + 100) + 24 * MIB
+    """The queries' block and the one being searched, the lists, and a fixed allowance for candidates."""
+    blocks = 2 * size.block * size.row_bytes
+    lists = n_queries * (48 * size.k + 100)
+    return blocks + lists + 24 * MIB
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Search:
         to_home = np.concatenate(
             [np.sqrt(squared_norms(queries.sketch[tile] - centroids[homes[tile]])) for tile in tiles(len(homes), 4096)]
         )
+        # First each query's home block, which gives it a k-th distance by which to rule other blocks out.
         home_blocks = run_of(first_cells, homes)
         for block, which in groups(home_blocks):
             rows_of = self._cell_reader(block)
@@ -65,6 +69,7 @@ class Search:
                 lists.seed(which[at], rows_of(cell, 2 * k))
             self._visit(lists, homes, to_home, which, block)
 
+        # Then each block with a cell that the triangle inequality cannot rule out for some home cell's queries.
         used, firsts, position = np.unique(homes, return_index=True, return_inverse=True)
         extents = np.maximum.reduceat(to_home + lists.distances[:, -1] + lists.slack, firsts)
         for block in range(self.cells.n_blocks):

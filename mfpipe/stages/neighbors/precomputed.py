@@ -19,21 +19,25 @@ from mfpipe.solvers.graph.components import Components, find_components
 from mfpipe.stages.graph.symmetrize import redirected
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.neighbors.ivf_search import EXACT
+from mfpipe.stages.neighbors.knn import lists_bytes
 from mfpipe.store import Checkpoint, Outputs
 
-NO_DISTANCE = 1e-6  # Of the usual entry.
+NO_DISTANCE = 1e-6  # Two rows are copies if their distance is at most this share of the median entry.
 
 
 def _given_neighbors_cost(size: Size) -> Cost:
-    return Cost(task=12 * size.block * size.row_bytes, disk=size.n * (8 * size.k + 4))
+    return Cost(task=12 * size.block * size.row_bytes, disk=lists_bytes(size))
 
 
 @stage(version=2, cost=_given_neighbors_cost, name="neighbors")
 def given_neighbors(
     job: Job, prepare: Checkpoint, partition: Checkpoint, *, n_neighbors: int, radius: float | None
 ) -> Facts:
-    """Writes each row's `lists`, and the `original` that it is a copy of, or else its own id. Copies get no lists, and
-    are in none, since they would crowd all other neighbours out."""
+    """Reads the distance matrix. Writes each row's `lists`, and the `original` that it is a copy of, or else its own
+    id.
+
+    Copies get no lists, and are in none, since they would crowd all other neighbours out.
+    """
     cells = Cells(partition)
     zeros = BlockedMatrix(job.map("zeros", cells.n_blocks, _zero_entries, cells, keep=False), "lists", cells.starts)
     copies = find_components(job, "copies", zeros, "weak") if zeros.n_entries else None
@@ -82,6 +86,5 @@ def whole_rows(cells: Cells, ids: Array) -> Array:
     if isinstance(rows := cells.gather(ids), np.ndarray):
         return rows
     paths = dijkstra(BlockedMatrix(cells.blocks, "rows", cells.starts).whole(), directed=False, indices=ids)
-    return np.nan_to_num(paths, copy=False, posinf=2 * paths.max(initial=0, where=np.isfinite(paths))).astype(
-        np.float32
-    )
+    longest = paths.max(initial=0, where=np.isfinite(paths))
+    return np.nan_to_num(paths, copy=False, posinf=2 * longest).astype(np.float32)

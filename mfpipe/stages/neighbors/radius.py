@@ -13,12 +13,13 @@ from mfpipe.stages.neighbors.ivf_search import EXACT, Search
 from mfpipe.stages.neighbors.knn import neighbors_cost
 from mfpipe.store import Checkpoint, Outputs
 
-MOST_NEIGHBORS = 1000
+MOST_NEIGHBORS = 1000  # Of one row. A wider radius is refused, so that a block's lists stay bounded.
 PLACING_NEIGHBORS = 12  # New rows are placed by their nearest, wherever those lie.
 
 
 @stage(version=1, cost=neighbors_cost, name="neighbors")
 def within_radius(job: Job, prepare: Checkpoint, partition: Checkpoint, *, radius: float) -> Facts:
+    """Reads the stored rows. Writes each row's `lists` of all rows within the radius, nearest first."""
     cells, unit = Cells(partition), prepare["unit"]
     sample = job.once("sample", _sample, cells, radius / unit, unit, keep=False)
     typical = sample.read(0, "typical")
@@ -45,7 +46,8 @@ def too_wide(advice: str = "") -> InputError:
 def _sample(cells: Cells, radius: float, unit: float) -> Outputs:
     """Try a few rows first, so that a radius that is far too wide is refused at once."""
     queries, homes = cells.queries(np.unique(np.linspace(0, cells.n_rows - 1, 64).astype(np.int64)))
-    return {"typical": int(np.median(np.diff(_within(cells, queries, homes, radius, unit, MOST_NEIGHBORS + 1).indptr)))}
+    lists = _within(cells, queries, homes, radius, unit, MOST_NEIGHBORS + 1)
+    return {"typical": int(np.median(np.diff(lists.indptr)))}
 
 
 def _search_block(cells: Cells, radius: float, unit: float, k: int, block: int) -> Outputs:

@@ -36,7 +36,7 @@ class Mixed:
         return rows if rows.shape[0] else self.step.read(int(np.argmax(self.sizes)), "rows")
 
     def batches(self, size: int, skipped: int) -> Iterator[Array]:
-        """Without end, pass after pass, from any point on."""
+        """Batches of up to `size` rows, epoch after epoch without end, less the first `skipped`."""
         for turn in itertools.count():
             for block in np.random.default_rng([self.seed, turn]).permutation(len(self.sizes)).tolist():
                 count = math.ceil(self.sizes[block] / size)
@@ -48,11 +48,13 @@ class Mixed:
 
 
 def mix(job: Job, cells: Cells, examples: Examples, width: float, most: int, seed: int) -> Mixed:
-    """Of examples of `width` values. Training that will see only `most` of them needs no more than that."""
+    """Shuffle examples of `width` values into blocks. Training that will see only `most` of them gets no more."""
     n = min(cells.n_rows, most + MOST_HELD_OUT)
     n_blocks = math.ceil(n * width / (BLOCK_VALUES / 2))
     held_out = min(HELD_OUT_SHARE * n, MOST_HELD_OUT, max(BLOCK_VALUES / width, 4 * FEWEST_HELD_OUT))
-    chances = np.array([held_out * (held_out >= FEWEST_HELD_OUT), n]) / cells.n_rows
+    if held_out < FEWEST_HELD_OUT:
+        held_out = 0
+    chances = np.array([held_out, n]) / cells.n_rows  # That a row is held out, and that it is used at all.
     shuffled = shuffle(
         job, "deal", cells.n_blocks, n_blocks + 1, partial(_deal, cells, examples, chances, n_blocks, seed)
     )

@@ -26,7 +26,7 @@ def _library_bytes() -> int:
 
 
 LIBRARY_BYTES = _library_bytes()
-HIDDEN = (256, 128, 128)
+HIDDEN = (256, 128, 128)  # The widths of an encoder's hidden layers.
 
 type Noise = Callable[..., Tensor]  # Standard normal numbers of a shape, on the network's device.
 
@@ -60,7 +60,7 @@ def perceptron(*widths: int) -> nn.Module:
 
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
-    """As for every task. PyTorch's sums would otherwise depend on the number of cores."""
+    """Keep PyTorch to one thread, as every task is. Its sums would otherwise depend on the number of cores."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -113,7 +113,7 @@ class Trained:
         network = cache.resident.get(self, lambda: design.build(self.step).double())
         with one_thread(), torch.inference_mode():
             found = np.asarray(getattr(network, action)(torch.from_numpy(rows)))
-        gc.collect(0)  # As in training.
+        gc.collect(0)  # Zuko's transforms hold their tensors in reference cycles.
         return found
 
     def by_tiles(self, work: Callable[[Array], Array], rows: Rows) -> Array:

@@ -32,15 +32,19 @@ from mfpipe.stages.neural.networks import (
 )
 from mfpipe.store import Outputs, Step
 
-ROUND_STEPS = 200
-PROGRESS = 0.003  # A fall in the held-out loss that counts.
-PATIENCE = 3  # Rounds without one, after which the learning rate is cut.
-CUT, MOST_CUTS = 0.3, 2  # After that many cuts, training stops instead.
+ROUND_STEPS = 200  # Optimiser steps in one task, after which the held-out loss is measured.
+WARM_UP_STEPS = 50  # Over which the learning rate rises from zero.
+PROGRESS = 0.003  # The least fall in the held-out loss that counts as progress.
+PATIENCE = 3  # Rounds without progress, after which the learning rate is cut.
+CUT = 0.3  # The factor by which it is cut.
+MOST_CUTS = 2  # After that many cuts, training stops instead.
 
 
 def training_cost(kind: type[Network], size: Size) -> Cost:
     width = size.options["pca"] or size.n_columns
-    weights, examples = 8 * HIDDEN[0] * (width + 512), min(size.n, kind.batch_rows * size.options["max_steps"])
+    # In float32, for an encoder and a decoder. The 512 stands for the inner layers.
+    weights = 8 * HIDDEN[0] * (width + 512)
+    examples = min(size.n, kind.batch_rows * size.options["max_steps"])  # The rows that training can get to see.
     return Cost(
         task=max(3 * size.block * size.row_bytes, 12 * BLOCK_VALUES) + 12_000 * width + 32 * MIB,
         shared=10 * weights,
@@ -109,7 +113,7 @@ def _isotropic(mixed: Mixed) -> Outputs:
 def _train(job: Job, training: Training, design: Design, mixed: Mixed, scaling: Step) -> tuple[Step, Facts]:
     """The round with the least held-out loss. The learning rate also falls along a cosine, to end at the last step."""
     rounds: list[Step] = []
-    mark, stalled, cuts = math.inf, 0, 0
+    loss_to_beat, stalled, cuts = math.inf, 0, 0
     for steps in tiles(training.max_steps, ROUND_STEPS):
         args = training, design, mixed, scaling, rounds[-1] if rounds else None, steps, CUT**cuts
         rounds.append(job.once(f"train.{steps.start}", _round, *args, keep=False))
@@ -120,7 +124,7 @@ def _train(job: Job, training: Training, design: Design, mixed: Mixed, scaling: 
         for step in rounds[:-1]:
             step.free(name="moments" if step is best else None)
         rounds = list(dict.fromkeys([best, rounds[-1]]))
-        mark, stalled = (loss, 0) if loss < mark - PROGRESS else (mark, stalled + 1)
+        loss_to_beat, stalled = (loss, 0) if loss < loss_to_beat - PROGRESS else (loss_to_beat, stalled + 1)
         if stalled == PATIENCE:
             stalled, cuts = 0, cuts + 1
         if cuts > MOST_CUTS:
@@ -165,8 +169,9 @@ def _round(
         generator.manual_seed(training.seed << 32 | steps.stop)
         batches = itertools.islice(mixed.batches(network.batch_rows, steps.start), steps.stop - steps.start)
         for step, batch in enumerate(batches, steps.start):
-            warmth = min((step + 1) / 50, 1) * (1 + math.cos(math.pi * step / training.max_steps)) / 2
-            optimiser.param_groups[0]["lr"] = network.learning_rate * share * warmth
+            warm_up = min((step + 1) / WARM_UP_STEPS, 1)
+            schedule = warm_up * (1 + math.cos(math.pi * step / training.max_steps)) / 2
+            optimiser.param_groups[0]["lr"] = network.learning_rate * share * schedule
             optimiser.zero_grad()
             loss_on(batch).backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)

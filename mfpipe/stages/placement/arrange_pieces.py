@@ -19,7 +19,7 @@ from mfpipe.stages.placement.model import Model
 from mfpipe.store import Outputs, Step
 
 ANCHORS = 4096  # In all, with at least 4 and at most 256 in a piece.
-REFERENCE_ANCHORS = 384
+REFERENCE_ANCHORS = 384  # Those that serve as the landmarks of that MDS.
 WIDTH = 96  # Axes of the anchors' own map.
 MOST_SCALED = 1000  # Pieces. Beyond that, centres are only projected, since stress takes all pairs.
 MARGIN = 0.05  # Around every piece, as a share of the usual piece's radius.
@@ -63,7 +63,7 @@ def arrange(bearings: Step, half_sides: Array, sizes: Array, has_units: bool) ->
     # The few rows of a small piece lie far apart, and must still be nearer to each other than to any outside it.
     margins = MARGIN * (shares @ radii) + radii * np.minimum(3 / np.sqrt(sizes), 1)
     padded, radii = half_sides[:, :2] + margins[:, None], radii + margins
-    n_large = 1 / np.sum(shares**2)  # About how many pieces hold most of the rows.
+    n_large = 1 / np.sum(shares**2)  # The effective number of pieces: about how many hold most of the rows.
     width = ROOMINESS * (np.sqrt(n_large) - 1) * (shares @ radii)
     stretched = starts * (width / 2 + radii[0]) / (np.quantile(np.linalg.norm(starts, axis=1), 0.9) + 1e-300)
     if len(centres) > MOST_SCALED or not centres.any():
@@ -127,7 +127,7 @@ def _bearings(anchors: Anchors, sizes: Array) -> Outputs:
 
 
 def _turn_onto(points: Array, target: Array) -> Array:
-    """The orthogonal matrix that best turns the points onto the target. Where that leaves a choice, it turns least."""
+    """Orthogonal Procrustes: the matrix that best turns the points onto the target. In a tie, it turns least."""
     overlap = (points - points.mean(axis=0)).T @ (target - target.mean(axis=0))
     left, _, right = np.linalg.svd(overlap + (1e-6 * np.abs(overlap).max() + 1e-300) * np.eye(len(overlap)))
     return np.asarray(left @ right)

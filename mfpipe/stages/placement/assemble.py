@@ -29,12 +29,13 @@ INTERLOCKED = (
 
 def placing_bytes(size: Size, n_rows: float) -> float:
     """To search for some rows' neighbours, and then to hold either those or the rows' distances to landmarks."""
-    return search_bytes(size, n_rows) + max(
-        4 * n_searches(size) * n_rows, min(2 * GATHERED_BYTES, 2 * size.k * n_rows * size.row_bytes)
-    )
+    to_landmarks = 4 * n_searches(size) * n_rows
+    neighbor_rows = min(2 * GATHERED_BYTES, 2 * size.k * n_rows * size.row_bytes)
+    return search_bytes(size, n_rows) + max(to_landmarks, neighbor_rows)
 
 
 def _extend_cost(size: Size) -> Cost:
+    """Allows for a quarter of the rows to have been set aside."""
     return Cost(
         task=placing_bytes(size, size.block / 4), cache=size.n * size.row_bytes / 4, disk=size.n * (8 * size.d + 4)
     )
@@ -58,11 +59,12 @@ def lay_out(job: Job, name: str, model: Model) -> Step:
 def finish_rows(job: Job, model: Model, layout: Step) -> Facts:
     rows = job.map("rows", model.cells.n_blocks, _finish_block, model, layout)
     n_lost, n_far = (sum(rows.collect(name, model.cells.n_blocks)) for name in ("n_lost", "n_far"))
-    notes = {
-        f"{n_lost:,} rows have no edge to a fitted row. Their coordinates are NaN.": n_lost,
-        f"{n_far:,} rows are far from all others, and are drawn outside them.": n_far,
-    }
-    return {"summary": {"n_far": n_far}, "notes": [note for note, applies in notes.items() if applies]}
+    notes = []
+    if n_lost:
+        notes.append(f"{n_lost:,} rows have no edge to a fitted row. Their coordinates are NaN.")
+    if n_far:
+        notes.append(f"{n_far:,} rows are far from all others, and are drawn outside them.")
+    return {"summary": {"n_far": n_far}, "notes": notes}
 
 
 def place_points(model: Model, layout: Step, points: Points, homes: Array) -> dict[str, Array]:
@@ -120,7 +122,9 @@ def _outside(model: Model, layout: Step, placed: Array, piece: Array, gaps: Arra
 
 
 def _turns(model: Model, bearings: Step | None) -> Array:
-    """(pieces, d, d). Eigenvectors have one spread in every piece, so there a piece is shrunk to suit its rows."""
+    """(pieces, d, d): each piece's rotation. Eigenvectors give every piece the same variance, so there a piece is also
+    shrunk by the square root of its share of the largest one's rows.
+    """
     if bearings is None:
         return np.eye(model["fit"]["n_components"])[None]
     sizes = model.graph.sizes
@@ -148,17 +152,16 @@ def _layout(model: Model, step: Step, bearings: Step | None, checked: Step) -> O
     pieces, outlines = (np.concatenate(step.collect(name, model.cells.n_blocks)) for name in ("pieces", "outlines"))
     sizes, unit, findings = model.graph.sizes, model["fit"]["unit"], checked.read(0, "findings")
     low, high, cubes = (np.full((len(sizes), outlines.shape[2]), start) for start in (np.inf, -np.inf, 0.0))
-    for total, combine, part in zip(
-        (low, high, cubes), (np.minimum, np.maximum, np.add), outlines.swapaxes(0, 1), strict=True
-    ):
-        combine.at(total, pieces, part)
+    np.minimum.at(low, pieces, outlines[:, 0])
+    np.maximum.at(high, pieces, outlines[:, 1])
+    np.add.at(cubes, pieces, outlines[:, 2])
     own_centres, half_sides = (low + high) / 2, (high - low) / 2
     centres = own_centres
     if bearings:
         centres = arrange(bearings, half_sides, sizes, model["fit"]["has_units"])
         centres += own_centres[0] - centres[0]
         findings = findings | ({"pieces": INTERLOCKED} if interlock(bearings, sizes) else {})
-    # The axes of a piece with most of the rows point to its longer tails.
+    # If one piece has most of the rows, flip each axis so that this piece's skewness along it is positive.
     signs = np.where((cubes[0] < 0) & (2 * sizes[0] > sizes.sum()), -unit, unit)
     return {
         "matrices": _turns(model, bearings) * signs,

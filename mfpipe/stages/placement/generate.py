@@ -13,8 +13,11 @@ from mfpipe.store import Checkpoint, Outputs
 
 @stage(version=1, cost=lambda size: Cost(task=200 * MIB, disk=8 * size.options["rows"] * size.n_columns))
 def sample(job: Job, model: Model, fit: Checkpoint, *, rows: int, sample_seed: int) -> Facts:
+    """Reads the fitted model. Writes `rows` drawn from it, in the user's columns and units."""
+    # Full blocks of float64, however many rows are asked for.
     block_rows = rows_per_block(2**30, 2 * model["ingest"]["n_columns"])
-    job.map("rows", n_blocks := math.ceil(rows / block_rows), _generate, model, rows, block_rows, sample_seed)
+    n_blocks = math.ceil(rows / block_rows)
+    job.map("rows", n_blocks, _generate, model, rows, block_rows, sample_seed)
     return {"n_blocks": n_blocks}
 
 

@@ -14,7 +14,7 @@ from mfpipe.stages.placement.model import Model
 from mfpipe.stages.placement.transform import as_chunks
 from mfpipe.store import Checkpoint, Outputs, Step, cache
 
-RIDGE = 1e-4
+RIDGE = 1e-4  # On each neighbour's weight, in proportion to its squared distance.
 
 
 def _inverse_cost(size: Size) -> Cost:
@@ -23,6 +23,7 @@ def _inverse_cost(size: Size) -> Cost:
 
 @stage(version=1, cost=_inverse_cost)
 def inverse(job: Job, table: Table, model: Model, ingest: Checkpoint, extend: Checkpoint) -> Facts:
+    """Reads coordinates from `table`, and the fitted rows. Writes the `rows` of the input space that they stand for."""
     boxes = job.once("boxes", _boxes, model, keep=False)
     job.map("rows", ingest["n_blocks"], _invert_block, Input(table, ingest), model, boxes)
     return {}
@@ -74,9 +75,9 @@ def _mixtures(model: Model, boxes: Step, queries: Array) -> Array:
     for tile in tiles(len(ids), 2**17 // k**2):
         steps = around.reshape(len(ids), k, -1)[tile] - queries[tile, None]
         # Nearer rows get more say, and a fitted row's own coordinates give that row.
-        nearness = np.einsum("mkd,mkd->mk", steps, steps)
-        trace = nearness.sum(axis=1, keepdims=True) + 1e-300
-        grams = (steps @ steps.mT + RIDGE * k * nearness[:, :, None] * np.eye(k)) / trace[..., None]
+        squares = np.einsum("mkd,mkd->mk", steps, steps)
+        trace = squares.sum(axis=1, keepdims=True) + 1e-300
+        grams = (steps @ steps.mT + RIDGE * k * squares[:, :, None] * np.eye(k)) / trace[..., None]
         weights[tile] = barycentric_weights(grams, np.full(len(steps), 1e-12))
     rows = np.zeros((len(ids), cells.points(0).rows.shape[1]))
     for block, at in groups(run_of(cells.starts, ids.ravel())):

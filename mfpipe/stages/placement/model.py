@@ -23,7 +23,7 @@ class NewRows:
 
 @dataclass(frozen=True)
 class Model:
-    """`model["mds"]` is a checkpoint. That of `fit` has the `coordinates` of each piece."""
+    """`model[stage]` is that stage's checkpoint. `model["fit"]` has the `coordinates` within each piece."""
 
     checkpoints: dict[str, Checkpoint]
     place: Callable[[Model, NewRows], Array]

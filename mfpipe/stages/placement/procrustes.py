@@ -12,7 +12,7 @@ from mfpipe.stages.placement.model import Model
 from mfpipe.stages.placement.transform import place_rows, placing_cost
 from mfpipe.store import Checkpoint, Outputs, Step
 
-SAMPLE = 4096
+SAMPLE = 4096  # Input rows that are placed by both fits, to find the alignment.
 
 
 @stage(version=2, cost=placing_cost, name="extend")
@@ -25,6 +25,10 @@ def extend_aligned(
     fit: Checkpoint,
     earlier_extend: Checkpoint,
 ) -> Facts:
+    """Reads each piece's own coordinates, and the `earlier` model. Writes what `extend` does, aligned to that model.
+
+    `earlier_extend`, its last checkpoint, stands for it in the key.
+    """
     sample = job.map("sample", ingest["n_blocks"], _sample, Input(table, ingest), keep=False)
     plain = lay_out(job, "plain-layout", model)
     layout = job.once("layout", _align, model, earlier, plain, sample, ingest["n_blocks"])

@@ -17,7 +17,7 @@ from mfpipe.store import Checkpoint, Outputs, Step
 
 
 def _result_cost(size: Size) -> Cost:
-    stored = size.n_rows * (8 * size.d + 4)
+    stored = size.n_rows * (8 * size.d + 4)  # The float64 coordinates and the piece.
     sampled = size.options["fit_rows"] and size.options["fit_rows"] < size.n_rows
     working = placing_cost(size) if sampled else Cost(task=40 * (size.d + 2) * max(size.block, size.input_block))
     return dataclasses.replace(working, disk=stored, scratch=1.4 * stored)
@@ -27,6 +27,10 @@ def _result_cost(size: Size) -> Cost:
 def result(
     job: Job, table: Table, model: Model, ingest: Checkpoint, partition: Checkpoint, extend: Checkpoint
 ) -> Facts:
+    """Reads the stored rows' final coordinates. Writes the `embedding` and `piece` of every input row, in input order.
+
+    Rows outside a --fit-rows sample are read from the input, and placed here.
+    """
     cells = Cells(partition)
     send = partial(_send, model, extend.step("rows"), ingest["block_rows"])
     shuffled = shuffle(job, "route", cells.n_blocks, ingest["n_blocks"], send)

@@ -15,19 +15,23 @@ from mfpipe.stages.placement.model import Model
 from mfpipe.store import Checkpoint, Chunk, Outputs, Step
 
 LONGEST_PADDING = 2**16  # Rows. The only chunk of a short array is padded to --block-rows, but no further than this.
-DRIFTED_SHARE = 0.05  # Of novel rows. The fit's own have a fifth of that.
-DRIFTED_NOVELTY = 1.5  # Of the typical row.
+# New rows have drifted if over this share are novel, which is five times the share of the fitted rows.
+DRIFTED_SHARE = 0.05
+DRIFTED_NOVELTY = 1.5  # Or if their typical novelty is over this.
 
 
 def placing_cost(size: Size) -> Cost:
     reading = 4 * size.input_block * max(size.input_bytes, size.row_bytes)
-    stored = size.n_rows * (8 * size.d + 8)
+    stored = size.n_rows * (8 * size.d + 8)  # The float64 coordinates, the piece and the novelty.
     return Cost(task=reading + placing_bytes(size, size.input_block), cache=2 * size.n * size.row_bytes, disk=stored)
 
 
 @stage(version=2, cost=placing_cost)
 def place(job: Job, table: Table, model: Model, ingest: Checkpoint, extend: Checkpoint) -> Facts:
-    """`ingest` is that of the new rows. `extend`, the model's last checkpoint, stands for it in the key."""
+    """Reads new rows from `table`, and the model. Writes their `embedding`, `piece` and `novelty`, in input order.
+
+    `ingest` is that of the new rows. `extend`, the model's last checkpoint, stands for it in the key.
+    """
     rows = job.map("rows", ingest["n_blocks"], _place_block, Input(table, ingest), model)
     sums = {name: sum(rows.collect(name, ingest["n_blocks"])) for name in ("n_placed", "n_novel", "log_novelty")}
     lost = ingest["n_valid"] - sums["n_placed"]
@@ -41,7 +45,8 @@ def place(job: Job, table: Table, model: Model, ingest: Checkpoint, extend: Chec
 def drift(placings: list[Facts]) -> dict[str, float | bool]:
     """How far some placed rows lie from the fitted data, as a whole."""
     n, n_novel, logs = (sum(each[name] for each in placings) for name in ("n_placed", "n_novel", "log_novelty"))
-    typical, by_chance = float(np.expm1(logs / max(n, 1))), 3 * math.sqrt(NOVEL_SHARE * n)
+    typical = float(np.expm1(logs / max(n, 1)))
+    by_chance = 3 * math.sqrt(NOVEL_SHARE * n)  # Three standard deviations of the count, if nothing has drifted.
     # In a handful of rows, a high typical novelty is chance too, unless one of them is novel.
     drifted = n_novel > DRIFTED_SHARE * n + by_chance or (n_novel > 0 and typical > DRIFTED_NOVELTY)
     return {"typical_novelty": typical, "novel_share": n_novel / max(n, 1), "drifted": drifted}
@@ -55,7 +60,7 @@ def drift_warning(found: dict[str, float | bool]) -> str:
 
 
 def place_rows(model: Model, rows: Rows, layout: Step | None = None) -> dict[str, Array]:
-    """The `embedding`, `piece` and `novelty` of rows as the user has them. No row's depend on the others."""
+    """The `embedding`, `piece` and `novelty` of rows as the user has them. Each row is placed on its own."""
     points, homes = model.cells.locate(Preparation(model["prepare"])(rows))
     order = np.argsort(homes, kind="stable")
     placed = place_points(model, layout or model["extend"].step("layout"), points[order], homes[order])

@@ -15,9 +15,10 @@ from mfpipe.stages.neighbors.knn import neighbor_lists
 from mfpipe.store import Checkpoint, Outputs, Step
 
 SAMPLE_BYTES = 64 * MIB
-THINNEST = 300  # Rows.
-QUERIES = 1000
-K, PATCH = 12, 32
+THINNEST = 300  # The sample is halved again and again, down to this many rows.
+QUERIES = 1000  # Rows whose neighbours are found at each scale.
+K = 12  # Neighbours for the estimates from distances.
+PATCH = 32  # Neighbours for the rank of a patch, by local PCA.
 
 
 def _cost(size: Size) -> Cost:
@@ -26,6 +27,9 @@ def _cost(size: Size) -> Cost:
 
 @stage(version=1, cost=_cost)
 def dimension(job: Job, prepare: Checkpoint, partition: Checkpoint, neighbors: Checkpoint | None) -> Facts:
+    """Reads the stored rows, and their neighbour lists if there are any. Writes only facts: the estimates at each
+    scale, and the `suggested` dimension, which settles --n-components auto.
+    """
     cells, scales, shares = Cells(partition), [], []
     if neighbors is not None and (neighbors["asked"] or 0) >= 2:
         near = job.map("near", cells.n_blocks, _stored_distances, cells, neighbors, keep=False)
@@ -68,7 +72,7 @@ def _stored_distances(cells: Cells, neighbors: Checkpoint, block: int) -> Output
 
 
 def _given_distances(cells: Cells, block: int) -> Outputs:
-    """Each row's smallest is its own."""
+    """Sampled rows' K smallest distances, after the zero from each to itself."""
     return {"distances": np.sort(cells.blocks.read(block, "rows")[:: cells.n_rows // QUERIES + 1])[:, 1 : K + 1]}
 
 
@@ -82,7 +86,9 @@ def _thin_out(sample: Step, n_blocks: int, metric: str) -> Outputs:
     rows: Rows = stack(sample.collect("rows", n_blocks))
     rows = rows[np.random.default_rng(0).permutation(np.unique(first_copies(rows)))]
     n, scales, ranks = rows.shape[0], [], []
-    for count in (n >> halvings for halvings in range(16) if n > 3 and (not halvings or n >> halvings >= THINNEST)):
+    halved = [n >> halvings for halvings in range(1, 16) if n >> halvings >= THINNEST]
+    counts = [n, *halved] if n > 3 else []
+    for count in counts:
         own = np.arange(min(count, QUERIES))
         positions, squares = nearest_in(rows[: len(own)], own, rows[:count], min(PATCH, count - 1), metric)
         scales += _estimates(np.sqrt(np.maximum(squares[:, :K], 0)), count)

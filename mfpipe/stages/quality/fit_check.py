@@ -3,6 +3,8 @@
 The sample gets a neighbour graph and an Isomap of its own. If that shows a flat sheet, the fit should show the same.
 """
 
+import math
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components, dijkstra
@@ -20,10 +22,11 @@ from mfpipe.stages.placement.model import Model
 from mfpipe.store import Outputs, Step
 
 SAMPLE, FEWEST_SAMPLED, SAMPLE_BYTES = 2000, 200, 4 * MIB
-MOST_BLOCKS = 8  # That are sampled, of rows in input order.
-K, N_SOURCES = 8, 32
+MOST_BLOCKS = 8  # If rows are stored in input order, only this many blocks are sampled.
+K, N_SOURCES = 8, 32  # The neighbours and the landmarks of the sample's own Isomap.
 
-COLLAPSED = 0.15  # The span of the middle half of the rows, over their standard deviation. A bell curve has 1.35.
+# An axis has collapsed if its interquartile range is at most this many standard deviations. A Gaussian's is 1.35.
+COLLAPSED = 0.15
 FLAT = 0.03  # The most residual variance that the sample's own Isomap may leave.
 FAITHFUL = 0.87  # The least R² between the fit and that Isomap.
 SPARE_DIMENSIONS = 1.3  # Data of more dimensions than that, beyond the axes, cannot be expected to fit.
@@ -32,7 +35,7 @@ SPARE_DIMENSIONS = 1.3  # Data of more dimensions than that, beyond the axes, ca
 def check_fit(job: Job, model: Model) -> Step:
     """A step with the `findings` by kind and, if the method has a graph, the `usual_distance` between two rows."""
     n_blocks, has_graph = model.cells.n_blocks, model["graph"]["effort"] is not None
-    blocks = range(0, n_blocks, 1 if has_graph else -(-n_blocks // MOST_BLOCKS))
+    blocks = range(0, n_blocks, 1 if has_graph else math.ceil(n_blocks / MOST_BLOCKS))
     sample = job.map("checked-rows", len(blocks), _sample, model, blocks, keep=False)
     return job.once("checks", _judge, model, sample, len(blocks), has_graph, keep=False)
 
@@ -79,11 +82,9 @@ def _usual_distance(points: Rows, metric: str) -> float | None:
     if metric == "precomputed":
         return float(np.median(points)) if isinstance(points, np.ndarray) and len(points) else None
     firsts = np.arange(points.shape[0] - 1)
-    return (
-        float(np.median(pair_distances(points, points, firsts, firsts + 1, metric == "manhattan")))
-        if len(firsts)
-        else None
-    )
+    if not len(firsts):
+        return None
+    return float(np.median(pair_distances(points, points, firsts, firsts + 1, metric == "manhattan")))
 
 
 def _compare_with_sheet(points: Rows, coordinates: Array) -> dict[str, str]:

@@ -16,10 +16,10 @@ from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.placement.model import Model
 from mfpipe.store import Checkpoint, Outputs, Step
 
-N_SOURCES, THIN_SOURCES = 40, 8
-MOST_TARGETS = 2000
-THIN_NEIGHBORS = 7
-MORE_AXES = 4
+N_SOURCES, MOST_TARGETS = 40, 2000  # Geodesics are measured between these rows.
+# Short circuits show as paths that grow much longer in a thin graph, which keeps only each row's nearest few edges.
+THIN_SOURCES, THIN_NEIGHBORS = 8, 7
+MORE_AXES = 4  # Beyond the embedding's, for which the least residual variance is also given.
 
 
 def _cost(size: Size) -> Cost:
@@ -30,7 +30,11 @@ def _cost(size: Size) -> Cost:
 
 @stage(version=1, cost=_cost)
 def geometry(job: Job, model: Model, scores: Checkpoint, undirected: Checkpoint | None) -> Facts:
-    """Within the largest piece, from sources that are not landmarks. A method with no graph has straight lines."""
+    """Reads the queries of `scores`, and the undirected graph. Writes the `figures`: residual variances and `detours`.
+
+    They are taken within the largest piece, from sources that are not landmarks. For a method with no graph, straight
+    lines stand in for geodesics.
+    """
     queries, graph = scores.step("queries"), model.graph
     chosen = job.once("chosen", _choose, model, queries, keep=False)
     n_targets, full, thin = len(chosen.read(0, "ids")), None, None
@@ -72,5 +76,6 @@ def _figures(queries: Step, chosen: Step, cells: Cells, full: Paths | None, thin
         longer = thin.to_sources(len(targets))
         far = np.isfinite(longer) & (true[: len(longer)] > np.quantile(true, 0.25)) if true.size else longer > 0
         if far.sum() > 100:
-            detours = float(np.divide(*np.quantile(longer[far] / true[: len(longer)][far], [0.95, 0.1])))
+            most_stretched, least_stretched = np.quantile(longer[far] / true[: len(longer)][far], [0.95, 0.1])
+            detours = float(most_stretched / least_stretched)
     return {"figures": figures | {"best": best, "detours": detours}}

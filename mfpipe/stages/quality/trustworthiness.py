@@ -19,7 +19,7 @@ from mfpipe.store import Checkpoint, Outputs, Segments, Step
 
 MAPS = ("embedding", "pca")
 SPACES = ("input", *MAPS)
-SHEPARD_PAIRS = 20_000
+SHEPARD_PAIRS = 20_000  # Random pairs of queries, for the Shepard diagram and its rank correlation.
 MOST_DISTANCES = 2**22  # That are held from a precomputed matrix.
 
 
@@ -72,7 +72,7 @@ def _baseline_cost(size: Size) -> Cost:
 
 @stage(version=1, cost=_baseline_cost)
 def baseline(job: Job, prepare: Checkpoint, partition: Checkpoint, *, n_components: int) -> Facts:
-    """Writes each stored row's `coordinates` by PCA. Of precomputed distances, that is their classical MDS."""
+    """Reads the stored rows. Writes their `coordinates` by PCA, or by classical MDS if they are distances."""
     cells = Cells(partition)
     if cells.metric == "precomputed":
         scaled = job.once("scaled", _classical_mds, cells, n_components, keep=False)
@@ -107,7 +107,11 @@ def scores(
     *,
     judged_neighbors: int,
 ) -> Facts:
-    """Trustworthiness and continuity (Venna and Kaski, 2001). They are exact when every row is a query."""
+    """Reads the stored rows, and their coordinates by the method and by PCA. Writes the sampled `queries`, their
+    `nearest` rows in each space, and the `scores`.
+
+    Those are trustworthiness and continuity (Venna and Kaski, 2001). They are exact when every row is a query.
+    """
     cells = Cells(partition)
     spaces, n_blocks = Spaces(cells, extend.step("rows"), baseline.step("rows"), fit["unit"]), cells.n_blocks
     count = _n_queries(cells, prepare["row_width"])
@@ -127,7 +131,8 @@ def _n_queries(cells: Cells, row_width: float) -> int:
     n = cells.n_rows
     if cells.metric == "precomputed":
         return _n_whole_rows(n, SMALL)
-    return n if n <= SMALL else int(np.clip(6e10 / n / (row_width + 32), 500, 2000))
+    affordable = 6e10 / n / (row_width + 32)  # Each query meets all n rows, so this caps the arithmetic.
+    return n if n <= SMALL else int(np.clip(affordable, 500, 2000))
 
 
 def _classical_mds(cells: Cells, n_components: int) -> Outputs:

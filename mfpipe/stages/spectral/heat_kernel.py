@@ -16,7 +16,7 @@ FAINTEST = 1e-8  # No edge weighs less, so that a piece stays in one piece.
 
 
 def affinity_cost(size: Size) -> Cost:
-    matrix = 12 * (size.edges + size.n)
+    matrix = 12 * (size.edges + size.n)  # A float64 value and a 4-byte column for each edge and diagonal entry.
     return Cost(
         task=140 * size.k * size.block,
         cache=16 * size.n,
@@ -70,12 +70,13 @@ def laplacian_rows(affinities: Sparse, start: int, own: Array | float = 0) -> Ou
     }
 
 
-def one_step(model: Model, new_rows: NewRows, affinities: Sparse) -> Array:
-    """The Nyström extension: where one step of the walk leads on average, less the decay of that step."""
+def nystrom_extension(model: Model, new_rows: NewRows, affinities: Sparse) -> Array:
+    """The mean coordinates after one step of the walk from a new row, over each axis's decay in a step."""
     means = model.mixed(affinities) / affinities.sum(axis=1)[:, None]
     decays = 1 - model["fit"].step("spectrum").read(0, "eigenvalues")[new_rows.piece]
-    # That smooths, so it would jump at a fitted row. A row very near one goes most of the way to it.
+    # That average differs from a fitted row's own coordinates, so the map would jump there. Within a quarter of the
+    # mean neighbour distance of a fitted row, blend linearly towards that row.
     edges, firsts = new_rows.neighbors, new_rows.neighbors.indptr[:-1]
-    nearness = 4 * edges.data[firsts] * np.diff(edges.indptr) / np.maximum(edges.sum(axis=1), 1e-30)
-    own = np.minimum(nearness, 1).astype(np.float64)[:, None]
+    remoteness = 4 * edges.data[firsts] * np.diff(edges.indptr) / np.maximum(edges.sum(axis=1), 1e-30)
+    own = np.minimum(remoteness, 1).astype(np.float64)[:, None]
     return own * means / np.maximum(decays, 0.5) + (1 - own) * model.fitted(edges.indices[firsts])

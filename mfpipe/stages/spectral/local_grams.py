@@ -33,10 +33,10 @@ class Patches:
 
 def patches_cost(size: Size) -> Cost:
     """Of a stage that turns patches into a matrix."""
-    task = (
-        size.block * (size.row_bytes + 110 * size.k) + min(2 * GATHERED_BYTES, 2 * size.n * size.row_bytes) + 16 * MIB
-    )
-    matrix = 12 * (size.edges + size.n)
+    rows_and_edges = size.block * (size.row_bytes + 110 * size.k)
+    neighbor_rows = min(2 * GATHERED_BYTES, 2 * size.n * size.row_bytes)
+    task = rows_and_edges + neighbor_rows + 16 * MIB
+    matrix = 12 * (size.edges + size.n)  # A float64 value and a 4-byte column for each edge and diagonal entry.
     return Cost(
         task=task,
         cache=size.n * size.row_bytes,
@@ -98,6 +98,7 @@ def _flatness(samples: Step, n_blocks: int) -> Outputs:
     if rank and samples.read(0, "sketch") is not None:
         sketched = np.concatenate(samples.collect("sketch", n_blocks))
         whole, kept = (leading_directions(centred(each), rank)[0][:, -1] for each in (grams, sketched))
+        # Does the sketch keep most of the variance along the weakest flat direction, in nearly every patch?
         if np.mean(kept >= 0.7 * whole) >= 0.98:
             space, drops = "sketch", variance_drops(sketched)
     return {"grams": grams, "rank": rank, "space": space, "drops": drops}

@@ -24,7 +24,7 @@ CLEAN = 5e-4  # Patches no thicker than this need no second look.
 # Without noise, patches thicken with the square of their width: at least 4 times from rows to means. Less is noise.
 NOISELESS_GROWTH = 2
 
-COLLAPSING = 0.3  # See `worst_spread`.
+COLLAPSING = 0.3  # A piece whose `worst_spread` is below this has a collapsed axis.
 CHECKED_ROWS, FEWEST_CHECKED = 2000, 200  # Of a piece. A smaller one is left as it is.
 
 

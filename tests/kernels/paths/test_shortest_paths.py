@@ -21,14 +21,14 @@ def test_distances_are_dijkstras_whatever_the_spread_of_lengths(seed, n, degree,
 
 
 @given(st.integers(0, 1000), st.integers(2, 400), st.floats(0.5, 30), st.integers(1, 40))
-def test_many_sources_at_once_give_the_bits_of_one_at_a_time(seed, n, degree, n_lanes):
+def test_many_sources_at_once_give_the_bits_of_one_at_a_time(seed, n, degree, n_searches):
     rng = np.random.default_rng(seed)
     graph = sp.random_array((n, n), density=min(1, degree / n), format="csr", dtype=np.float32, rng=rng)
-    graph, sources = graph.maximum(graph.T), list(rng.integers(n, size=(n_lanes, 2)))
+    graph, sources = graph.maximum(graph.T), list(rng.integers(n, size=(n_searches, 2)))
     alone = [next(from_each(graph, [seeds])) for seeds in sources]
     np.testing.assert_allclose(alone, [dijkstra(graph, indices=seeds, min_only=True) for seeds in sources], rtol=1e-5)
     np.testing.assert_array_equal(list(from_each(graph, sources)), alone)
-    np.testing.assert_array_equal(sweep(graph, sources[:16]).T[:n_lanes], alone[:16])
+    np.testing.assert_array_equal(sweep(graph, sources[:16]).T[:n_searches], alone[:16])
 
 
 def test_sweeps_give_up_on_a_long_chain_that_looks_short():

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from mfpipe import ConvergenceError
-from mfpipe.solvers.eigen import lanczos
-from mfpipe.solvers.eigen import solver_state as saving
+from mfpipe.solvers.eigen import lanczos, solver_state
 from mfpipe.solvers.eigen.vectors import InMemory
 from mfpipe.store import Step, Store
 
@@ -42,7 +41,7 @@ def test_davidson_converges_like_conjugate_gradients_in_spite_of_restarts():
 
 @pytest.mark.parametrize("precondition", [None, np.copy])
 def test_a_solve_that_was_cut_off_goes_on_from_its_state(monkeypatch, precondition):
-    monkeypatch.setattr(saving, "WORK_PER_SAVE", 0)
+    monkeypatch.setattr(solver_state, "WORK_PER_SAVE", 0)
     operator, calls = diagonal(np.linspace(1, 0.01, 499) ** 8), []
 
     def counted(block):

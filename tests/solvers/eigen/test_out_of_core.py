@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mfpipe
-from mfpipe.kernels.linalg import multifrontal as fronts
+from mfpipe.kernels.linalg import multifrontal
 from tests.helpers import angle, embed, interrupted
 from tests.jobs import solves_in_parts
 
@@ -21,15 +21,15 @@ def test_fronts_leave_the_schur_complement_and_solve_both_ways(seed, n, share, s
     rng, count = np.random.default_rng(seed), round(share * n)
     matrix = sp.random_array((n, n), density=min(1, 2 / n), rng=rng, format="csr") + 8 * sp.eye_array(n, format="csr")
     matrix = sp.csr_array(matrix + matrix.T if symmetric else matrix)
-    found, full = fronts.find_fronts(sp.csr_array(matrix + matrix.T), count), matrix.toarray()
-    inverses, upper, lower, left = fronts.factor_sparse(matrix, found, symmetric)
+    found, full = multifrontal.find_fronts(sp.csr_array(matrix + matrix.T), count), matrix.toarray()
+    inverses, upper, lower, left = multifrontal.factor_sparse(matrix, found, symmetric)
     sides = (upper if symmetric else lower), upper
     for transposed in (False, True):
         right = rng.standard_normal((2, n))
         vectors = right.copy()
-        fronts.sweep_up(*found, sides[transposed], vectors)
+        multifrontal.sweep_up(*found, sides[transposed], vectors)
         vectors[:, count:] = np.linalg.solve(left.T if transposed else left, vectors[:, count:].T).T
-        fronts.sweep_down(*found, sides[not transposed], inverses, transposed, vectors)
+        multifrontal.sweep_down(*found, sides[not transposed], inverses, transposed, vectors)
         np.testing.assert_allclose(vectors @ (full if transposed else full.T), right, atol=1e-12)
 
 

@@ -1,0 +1,186 @@
+"""The options of each function, for editors and type checkers.
+
+Do not edit: `python docs/make_api.py` writes this file from settings.py.
+"""
+
+from collections.abc import Iterable
+from typing import Any, Literal, TypedDict
+
+
+class InputKeywords(TypedDict, total=False):
+    memory: int | str | None
+    workers: int | None
+    scheduler: Any
+    key: str | None
+    columns: str | Iterable[Any] | None
+    id_column: str | None
+    delimiter: str | None
+    header: Literal["auto", "yes", "no"] | bool | None
+    labels: Any
+    invalid: Literal["error", "skip"] | None
+    block_rows: int | None
+
+
+class GraphKeywords(TypedDict, total=False):
+    memory: int | str | None
+    workers: int | None
+    scheduler: Any
+    key: str | None
+    columns: str | Iterable[Any] | None
+    id_column: str | None
+    delimiter: str | None
+    header: Literal["auto", "yes", "no"] | bool | None
+    labels: Any
+    invalid: Literal["error", "skip"] | None
+    block_rows: int | None
+    n_neighbors: int | None
+    radius: float | None
+    pca: int | None
+    metric: Literal["euclidean", "cosine", "correlation", "manhattan", "precomputed"] | None
+    recall: float | None
+    seed: int | None
+
+
+class EmbedKeywords(TypedDict, total=False):
+    memory: int | str | None
+    workers: int | None
+    scheduler: Any
+    key: str | None
+    columns: str | Iterable[Any] | None
+    id_column: str | None
+    delimiter: str | None
+    header: Literal["auto", "yes", "no"] | bool | None
+    labels: Any
+    invalid: Literal["error", "skip"] | None
+    block_rows: int | None
+    n_neighbors: int | None
+    radius: float | None
+    pca: int | None
+    metric: Literal["euclidean", "cosine", "correlation", "manhattan", "precomputed"] | None
+    recall: float | None
+    seed: int | None
+    method: (
+        Literal[
+            "isomap",
+            "lle",
+            "modified-lle",
+            "hessian-lle",
+            "ltsa",
+            "laplacian",
+            "diffusion",
+            "pca",
+            "classical-mds",
+            "umap",
+            "tsne",
+            "autoencoder",
+            "vae",
+            "contrastive",
+            "normalizing-flow",
+        ]
+        | None
+    )
+    name: str | None
+    replace: bool | None
+    n_components: int | Literal["auto"] | None
+    fit_rows: int | None
+    disconnected: Literal["keep", "largest", "error"] | None
+    n_landmarks: int | Literal["all"] | None
+    solver: Literal["auto", "direct", "iterative"] | None
+    reg: float | Literal["auto"] | None
+    weights: Literal["binary", "heat"] | None
+    bandwidth: float | Literal["auto"] | None
+    alpha: float | None
+    diffusion_time: float | None
+    min_dist: float | None
+    perplexity: float | None
+    max_steps: int | None
+    device: str | None
+
+
+class CompareKeywords(TypedDict, total=False):
+    memory: int | str | None
+    workers: int | None
+    scheduler: Any
+    key: str | None
+    columns: str | Iterable[Any] | None
+    id_column: str | None
+    delimiter: str | None
+    header: Literal["auto", "yes", "no"] | bool | None
+    labels: Any
+    invalid: Literal["error", "skip"] | None
+    block_rows: int | None
+    n_neighbors: int | Iterable[int] | None
+    radius: float | None
+    pca: int | None
+    metric: Literal["euclidean", "cosine", "correlation", "manhattan", "precomputed"] | None
+    recall: float | None
+    seed: int | Iterable[int] | None
+    method: (
+        Literal[
+            "isomap",
+            "lle",
+            "modified-lle",
+            "hessian-lle",
+            "ltsa",
+            "laplacian",
+            "diffusion",
+            "pca",
+            "classical-mds",
+            "umap",
+            "tsne",
+            "autoencoder",
+            "vae",
+            "contrastive",
+            "normalizing-flow",
+        ]
+        | Iterable[
+            Literal[
+                "isomap",
+                "lle",
+                "modified-lle",
+                "hessian-lle",
+                "ltsa",
+                "laplacian",
+                "diffusion",
+                "pca",
+                "classical-mds",
+                "umap",
+                "tsne",
+                "autoencoder",
+                "vae",
+                "contrastive",
+                "normalizing-flow",
+            ]
+        ]
+        | None
+    )
+    name: str | None
+    replace: bool | None
+    n_components: int | Literal["auto"] | None
+    fit_rows: int | None
+    disconnected: Literal["keep", "largest", "error"] | None
+    n_landmarks: int | Literal["all"] | None
+    solver: Literal["auto", "direct", "iterative"] | None
+    reg: float | Literal["auto"] | None
+    weights: Literal["binary", "heat"] | None
+    bandwidth: float | Literal["auto"] | None
+    alpha: float | None
+    diffusion_time: float | None
+    min_dist: float | None
+    perplexity: float | None
+    max_steps: int | None
+    device: str | None
+
+
+class SampleKeywords(TypedDict, total=False):
+    memory: int | str | None
+    workers: int | None
+    scheduler: Any
+    seed: int | None
+
+
+class ScoreKeywords(TypedDict, total=False):
+    memory: int | str | None
+    workers: int | None
+    scheduler: Any
+    score_neighbors: int | None
