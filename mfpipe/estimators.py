@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mfpipe.api import embed
 from mfpipe.api.messages import errors_in_python_words
-from mfpipe.arrays import Array, Rows
+from mfpipe.arrays import Array, Rows, dense
 from mfpipe.errors import InputError
 from mfpipe.kernels.neighbors.hashing import first_copies
+from mfpipe.settings import BIT_METRICS
 from mfpipe.stages.input.ingest import as_floats
 
 DEFAULT_NEIGHBORS = 12
@@ -37,11 +38,11 @@ class _Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Embed `X`, of shape (n_samples, n_features), and return the estimator. `y` is ignored."""
-        rows = validate_data(self, X, ensure_min_samples=2, **self._accepted)
+        rows = self._validated(X, ensure_min_samples=2)
         options = {"n_neighbors": self._neighbors_for(rows), "seed": self._seed()} | self._options()
         with errors_in_python_words(renamed=self._renamed):
             self.result_ = embed(rows, n_components=self.n_components, workers=self._workers(), **options)
-        self.embedding_ = self.result_.to_numpy().astype(rows.dtype)
+        self.embedding_ = self.result_.to_numpy().astype(np.promote_types(rows.dtype, np.float32))
         self._n_features_out = self.embedding_.shape[1]
         return self
 
@@ -52,9 +53,9 @@ class _Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def transform(self, X: Any) -> Array:
         """Place new rows, of shape (m, n_features). Returns their coordinates, of shape (m, n_components)."""
         check_is_fitted(self)
-        rows = validate_data(self, X, reset=False, **self._accepted)
+        rows = self._validated(X, reset=False)
         with errors_in_python_words(renamed=self._renamed):
-            return self.result_.transform(rows).astype(rows.dtype)
+            return self.result_.transform(rows).astype(np.promote_types(rows.dtype, np.float32))
 
     def inverse_transform(self, X: Any) -> Array:
         """Find rows, of shape (m, n_features), that have about the coordinates `X`, of shape (m, n_components)."""
@@ -66,10 +67,10 @@ class _Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def nbrs_(self) -> NearestNeighbors:
         """scikit-learn's index of the fitted rows. It is built on request, since mfpipe itself does not use it."""
         check_is_fitted(self)
-        settings = self.result_.settings
-        return NearestNeighbors(n_neighbors=settings["n_neighbors"], metric=settings["metric"]).fit(
-            self.result_.fitted_rows()
-        )
+        settings, rows = self.result_.settings, self.result_.fitted_rows()
+        if settings["metric"] in BIT_METRICS:  # scikit-learn has these only for dense rows.
+            rows = dense(rows != 0)
+        return NearestNeighbors(n_neighbors=settings["n_neighbors"], metric=settings["metric"]).fit(rows)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -80,6 +81,13 @@ class _Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _options(self) -> dict[str, Any]:
         raise NotImplementedError
+
+    def _validated(self, X: Any, **checks: Any) -> Rows:
+        """Bits keep their dtype, since only uint8 can be packed."""
+        bits = (
+            {"dtype": [np.float64, np.float32, np.uint8, bool]} if getattr(self, "metric", None) in BIT_METRICS else {}
+        )
+        return validate_data(self, X, **checks, **self._accepted | bits)
 
     def _workers(self) -> int | None:
         """As in scikit-learn, -1 is every core, -2 is all but one, and so on. None leaves the choice to mfpipe."""
@@ -121,7 +129,7 @@ class Isomap(_Embedder):
     n_components : int, default 2
         Coordinates for each row.
     metric : str, default "minkowski"
-        Also "euclidean", "manhattan", "cosine", "correlation" or "precomputed".
+        Also "euclidean", "manhattan", "cosine", "correlation", "jaccard", "hamming" or "precomputed".
     p : {1, 2}, default 2
         The power of the Minkowski metric.
     metric_params : None

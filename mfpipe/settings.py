@@ -154,6 +154,9 @@ class InputOptions(Resources):
     block_rows: Count | None = Field(None, description="Rows in a block. Default: from the input's shape.")
 
 
+BIT_METRICS = ("jaccard", "hamming")
+
+
 class GraphOptions(InputOptions):
     """How the neighbour graph is made."""
 
@@ -164,8 +167,10 @@ class GraphOptions(InputOptions):
     )
     radius: Positive | None = Field(None, description="Link all rows within this distance, in place of --n-neighbors.")
     pca: Count | None = Field(None, description="First reduce the columns to this many principal components.")
-    metric: Literal["euclidean", "cosine", "correlation", "manhattan", "precomputed"] = Field(
-        "euclidean", description="The distance between rows. With 'precomputed', the input is a square matrix of them."
+    metric: Literal["euclidean", "cosine", "correlation", "manhattan", "jaccard", "hamming", "precomputed"] = Field(
+        "euclidean",
+        description="The distance between rows. 'jaccard' and 'hamming' compare bits, which a uint8 array may hold "
+        "packed. With 'precomputed', the input is a square matrix of distances.",
     )
     recall: float = Field(
         0.95, gt=0, le=1, description="Least measured share of true neighbours found. 1 is exact search."
@@ -184,6 +189,10 @@ class GraphOptions(InputOptions):
             raise InputError("Pass --radius or --n-neighbors, not both.")
         if self.pca and self.metric == "precomputed":
             raise InputError("--pca needs rows, but --metric precomputed gives distances. Leave one of them out.")
+        if self.pca and self.metric in BIT_METRICS:
+            raise InputError(
+                f"--metric {self.metric} compares bits, but --pca gives real numbers. Leave one of them out."
+            )
 
 
 class Settings(GraphOptions):

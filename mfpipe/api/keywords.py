@@ -36,7 +36,7 @@ class GraphKeywords(TypedDict, total=False):
     n_neighbors: int | None
     radius: float | None
     pca: int | None
-    metric: Literal["euclidean", "cosine", "correlation", "manhattan", "precomputed"] | None
+    metric: Literal["euclidean", "cosine", "correlation", "manhattan", "jaccard", "hamming", "precomputed"] | None
     recall: float | None
     seed: int | None
 
@@ -56,7 +56,7 @@ class EmbedKeywords(TypedDict, total=False):
     n_neighbors: int | None
     radius: float | None
     pca: int | None
-    metric: Literal["euclidean", "cosine", "correlation", "manhattan", "precomputed"] | None
+    metric: Literal["euclidean", "cosine", "correlation", "manhattan", "jaccard", "hamming", "precomputed"] | None
     recall: float | None
     seed: int | None
     method: (
@@ -112,7 +112,7 @@ class CompareKeywords(TypedDict, total=False):
     n_neighbors: int | Iterable[int] | None
     radius: float | None
     pca: int | None
-    metric: Literal["euclidean", "cosine", "correlation", "manhattan", "precomputed"] | None
+    metric: Literal["euclidean", "cosine", "correlation", "manhattan", "jaccard", "hamming", "precomputed"] | None
     recall: float | None
     seed: int | Iterable[int] | None
     method: (

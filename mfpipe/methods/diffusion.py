@@ -12,6 +12,7 @@ from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.stages.graph.build import undirected
 from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.input.prepare import Preparation
 from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.stages.spectral.eigensolve import matrix_facts, solving_stages
 from mfpipe.stages.spectral.heat_kernel import (
@@ -44,7 +45,7 @@ def kernel(
     """
     fitted = Graph(graph, Cells(partition))
     lists = BlockedMatrix(undirected.step("rows"), "lists", fitted.cells.starts)
-    heat = Heat(fitted, None if isinstance(bandwidth, str) else bandwidth / prepare["unit"])
+    heat = Heat(fitted, None if isinstance(bandwidth, str) else Preparation(prepare).length(bandwidth))
     discounts = job.map("discounts", lists.n_blocks, _discounts, lists, heat, alpha)
     rows = job.map("rows", lists.n_blocks, _kernel_block, lists, heat, discounts)
     return matrix_facts(fitted, rows) | {"bandwidth": heat.bandwidth}

@@ -12,6 +12,7 @@ from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.graph.symmetrize import both_ways, incoming_matrix, reverse_edges
 from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.input.prepare import Preparation
 from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.stages.spectral.eigensolve import matrix_facts, solving_stages
 from mfpipe.stages.spectral.heat_kernel import Heat, affinity_cost, laplacian_rows, nystrom_extension
@@ -25,7 +26,7 @@ def affinities(
 ) -> Facts:
     """Reads the graph. Writes the Laplacian D - W as the `matrix`, and each row's degree as its `mass`."""
     fitted = Graph(graph, Cells(partition))
-    heat = Heat(fitted, None if isinstance(bandwidth, str) else bandwidth / prepare["unit"])
+    heat = Heat(fitted, None if isinstance(bandwidth, str) else Preparation(prepare).length(bandwidth))
     if weights == "heat":
         lists = both_ways(job, "undirected", fitted.lists, keep=False)
         rows = job.map("rows", lists.n_blocks, _heat_block, lists, heat)

@@ -23,8 +23,8 @@ def principal(job: Job, prepare: Checkpoint, partition: Checkpoint, graph: Check
     """Reads the stored rows. Writes the `principal` axes, and each row's `coordinates` along them."""
     cells, width = Cells(partition), prepare["n_columns"]
     require_rows(graph, n_components)
-    if cells.metric == "manhattan":
-        raise InputError("PCA has no manhattan metric. Leave --metric out, or use --method classical-mds.")
+    if cells.metric in ("manhattan", "jaccard"):
+        raise InputError(f"PCA has no {cells.metric} metric. Leave --metric out, or use --method classical-mds.")
     if n_components > width:
         raise InputError(f"--n-components {n_components} is more than the {width} columns. Lower it.")
     axes = fit_principal_axes(job, partial(_read, cells), cells.n_blocks, width, n_components)

@@ -19,18 +19,20 @@ UNEVEN = 1.3  # The largest block of cells, over the average one.
 
 
 def size_of(shape: dict[str, Any], options: dict[str, Any], checkpoints: dict[str, Checkpoint]) -> Size:
-    """From the input's `n_rows`, `n_columns`, `row_width` and `dtype`, and what the stages so far have found."""
+    """From the input's `n_rows`, `n_columns`, `row_width`, `dtype` and any `bits`, and what stages have found."""
     found = {
         name: value for each in checkpoints.values() for name, value in each.manifest["facts"].get("size", {}).items()
     }
     n_rows, word = shape["n_rows"], 8 if shape["dtype"] == "float64" else 4
     n = min(n_rows, options.get("fit_rows") or n_rows)
     width = options.get("pca") or (shape["n_columns"] if options["metric"] == "correlation" else shape["row_width"])
+    if bits := shape.get("bits"):
+        width = bits["row_width"]
     block = min(n, UNEVEN * (options["block_rows"] or rows_per_block(n, width)))
     size = Size(
         n_rows=n_rows,
-        n_columns=shape["n_columns"],
-        input_block=min(n_rows, input_block_rows(n_rows, shape["n_columns"], shape["row_width"], options)),
+        n_columns=(bits or shape)["n_columns"],
+        input_block=min(n_rows, input_block_rows(n_rows, shape["n_columns"], shape["row_width"], options, bits)),
         input_bytes=word * shape["row_width"],
         n=n,
         block=block,

@@ -12,7 +12,8 @@ from mfpipe.io.table import Stream, Table
 from mfpipe.io.views import Concatenation, Copied
 from mfpipe.pipeline.budget import require_room
 from mfpipe.pipeline.runner import Runner
-from mfpipe.settings import InputOptions
+from mfpipe.settings import BIT_METRICS, InputOptions
+from mfpipe.stages.input.bit_layout import bit_layout, count_bits
 from mfpipe.stages.input.ingest import as_floats, ingest, survey
 from mfpipe.stages.input.parse import ParsedTable, identify, parse
 from mfpipe.store.patience import FIRST_CONTACT_SECONDS, patiently
@@ -23,11 +24,15 @@ def open_input(source: Any, reading: InputOptions) -> Source:
     return patiently(partial(open_source, source, reading), FIRST_CONTACT_SECONDS)
 
 
-def estimated_shape(opened: Source) -> dict[str, Any]:
+def estimated_shape(opened: Source, options: dict[str, Any]) -> dict[str, Any]:
     """What `ingest` will find, as far as the start of the input tells."""
     estimate, first = opened.estimate(), opened.first
     head = first.read(0, min(first.n_rows, 64)) if isinstance(first, Table) and first.n_rows else None
+    bits = None
+    if head is not None and options["metric"] in BIT_METRICS:
+        bits = bit_layout([count_bits(head)], estimate.n_columns, options)
     return {
+        "bits": bits,
         "n_rows": max(estimate.n_rows, 1),
         "n_columns": estimate.n_columns,
         "row_width": estimate.n_columns if estimate.values_per_row is None else 2 * estimate.values_per_row,
@@ -45,7 +50,7 @@ def take_in(runner: Runner, opened: Source, settings: InputOptions, later: Seque
     If the store has nothing to reuse, a job whose `later` stages cannot fit is refused before even that.
     """
     runner.options |= settings.model_dump()
-    runner.shape = estimated_shape(opened)
+    runner.shape = estimated_shape(opened, runner.options)
     if later and not runner.store.checkpoints():
         require_room(later, runner.size, runner.destination)
     copy = bool(settings.scheduler) and opened.in_memory  # Workers elsewhere can read it only from the store.

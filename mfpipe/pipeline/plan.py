@@ -28,7 +28,7 @@ class _Lookup(Runner):
 
 def plan(source: Any, store: Store, settings: Settings, monitor: Monitor) -> dict[str, Any]:
     opened = open_input(source, settings)
-    shape = patiently(partial(estimated_shape, opened))
+    shape = patiently(partial(estimated_shape, opened, settings.model_dump()))
     stages, begun = [*patiently(partial(intake_stages, opened)), *stages_of(settings)], None
     with contextlib.closing(executor_for(settings, monitor)) as executor:
         lookup = _Lookup(store, executor, Monitor())
@@ -60,7 +60,7 @@ def plan(source: Any, store: Store, settings: Settings, monitor: Monitor) -> dic
     problem = refusal(to_do, size, store, likely=True)
     return {
         "n_rows": size.n_rows,
-        "n_columns": size.n_columns,
+        "n_columns": shape["n_columns"],
         "memory_budget_bytes": executor.memory,
         "peak_memory_bytes": max(
             Limits(0, 0).peak(size, stages[0].cost(size)), *(row["peak_memory_bytes"] for row in rows)

@@ -48,7 +48,7 @@ def invert(
         raise InputError("This result was fitted on precomputed distances, so it has no input space to go back to.")
     name, d = fitted.summary["name"], fitted.summary["n_components"]
     # The blocks must suit the rows that come out, which are far wider than those that go in.
-    block_rows = reading.block_rows or rows_per_block(2**30, 2 * fitted.summary["n_columns"])
+    block_rows = reading.block_rows or rows_per_block(2**30, 2 * fitted.model.widest)
     reading = _with_fits_tolerance(fitted, reading).model_copy(update={"block_rows": block_rows})
     opened = _open_like(
         source, reading, {"columns": axis_names(name, d), "id_column": fitted.summary["id_column"]}, strict=False
@@ -101,6 +101,7 @@ def apply(runner: Runner, fitted: Fitted, opened: Source, stage: Stage) -> None:
     runner.context = {name: model[name] for name in ("partition", "fit", "extend")} | {"model": model}
     runner.options |= fitted.pointer["settings"] | {"n_components": fitted.summary["n_components"]}
     runner.options["fitted_dense"] = not model["prepare"]["sparse"]
+    runner.options["fitted_bits"] = model["ingest"].manifest["facts"].get("bits")
     if stage is inverse:
         runner.options["metric"] = "euclidean"  # Any finite coordinates are valid.
     take_in(runner, opened, opened.reading, [stage])

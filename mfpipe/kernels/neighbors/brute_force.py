@@ -9,6 +9,7 @@ import numpy as np
 
 from mfpipe.arrays import Array, Rows, dense, tiles
 from mfpipe.kernels.jit import compiled, vectorised
+from mfpipe.kernels.neighbors.bits import count_set, jaccard_lengths
 from mfpipe.kernels.neighbors.distances import all_distances, squared_norms
 
 TIE = 1e-9  # Squared distances this close, relatively, are equal.
@@ -52,7 +53,7 @@ def rank_correlation(a: Array, b: Array) -> float:
 
 def _by_products(queries: Rows, metric: str) -> bool:
     """Whether the distances come from a dense matrix product."""
-    return isinstance(queries, np.ndarray) and metric not in ("manhattan", "precomputed")
+    return isinstance(queries, np.ndarray) and metric not in ("manhattan", "jaccard", "precomputed")
 
 
 def _origin(queries: Array) -> Array:
@@ -68,7 +69,10 @@ def _square_tiles(queries: Rows, rows: Rows, metric: str, reach: Array) -> Itera
         if metric == "precomputed":
             squares = np.square(queries[:, rows[span]], dtype=np.float64, order="C")
         elif metric == "manhattan":
-            squares = all_distances(queries, rows[span], True, np.float64) ** 2
+            squares = all_distances(queries, rows[span], metric, np.float64) ** 2
+        elif metric == "jaccard":
+            n_shared = dense((queries != 0).astype(np.float32) @ (rows[span] != 0).astype(np.float32).T)
+            squares = jaccard_lengths(n_shared, count_set(queries)[:, None] + count_set(rows[span])) ** 2
         else:
             products = dense(queries.astype(np.float64) @ rows[span].astype(np.float64).T)
             squares = squared_norms(queries)[:, None] + squared_norms(rows[span]) - 2 * products

@@ -24,7 +24,7 @@ def first_copies(rows: Rows) -> Array:
         _, earliest, label = np.unique(hashes[unsettled], return_index=True, return_inverse=True)
         claimed = unsettled[earliest[label]]
         unsettled, claimed = unsettled[claimed != unsettled], claimed[claimed != unsettled]
-        equal = pair_distances(rows, rows, unsettled, claimed, manhattan=True) == 0
+        equal = pair_distances(rows, rows, unsettled, claimed, "manhattan") == 0
         first[unsettled[equal]] = claimed[equal]
         unsettled = unsettled[~equal]
     return first

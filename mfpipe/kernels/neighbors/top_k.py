@@ -35,8 +35,8 @@ class NearestLists:
     infinite `widen` misses nothing. Candidates are then filtered by the whole rows, which lets fewest through.
     """
 
-    def __init__(self, queries: Points, k: int, widen: float, manhattan: bool, radius: float) -> None:
-        self.queries, self._widen, self._manhattan = queries, widen, manhattan
+    def __init__(self, queries: Points, k: int, widen: float, metric: str, radius: float) -> None:
+        self.queries, self._widen, self._metric = queries, widen, metric
         n = len(queries.ids)
         self.ids = np.full((n, k), -1, np.int64)
         self.distances = np.full((n, k), np.nextafter(radius, np.inf))
@@ -74,7 +74,7 @@ class NearestLists:
     def _offer(self, i: Array, j: Array, base: Points) -> None:
         self.n_offered += len(i)
         if len(i):
-            distances = pair_distances(self.queries.rows, base.rows, i, j, self._manhattan)
+            distances = pair_distances(self.queries.rows, base.rows, i, j, self._metric)
             lists = self.ids, self.distances, self._sketched, self.spread, self.reach, self.slack
             _insert(lists, self._widen, i, j, distances, self.queries.ids, base.ids, self.queries.sketch, base.sketch)
 

@@ -22,7 +22,7 @@ from mfpipe.stages.graph.bridges import bridged
 from mfpipe.stages.graph.fitted_graph import ASIDE, DROPPED, Graph, piece_sizes
 from mfpipe.stages.graph.near_duplicates import without_near_duplicates
 from mfpipe.stages.graph.orphans import without_orphans
-from mfpipe.stages.graph.strays import CURVE, NEAREST, Pruned, Rule, prune
+from mfpipe.stages.graph.strays import CURVE, NEAREST, ON_SPHERE, Pruned, Rule, prune
 from mfpipe.stages.graph.symmetrize import both_ways
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.neighbors.ivf_search import Search, SearchParams, search_bytes
@@ -65,7 +65,7 @@ def graph(job: Job, prepare: Checkpoint, partition: Checkpoint, neighbors: Check
     screened = _screen_rows(job, cells, nearest, search, k, neighbors["spacing"], prepare["sparse"])
 
     # 2. Set aside strays, and cut the edges that would short-circuit the manifold.
-    on_sphere = cells.metric == "cosine" and not by_radius
+    on_sphere = cells.metric in ON_SPHERE and not by_radius
     pruned = prune(job, screened.lists, screened.marks, _pruning_rule(by_radius, search), on_sphere)
 
     # 3. Find the connected components, and join those with no real gap between them.

@@ -42,6 +42,9 @@ GAP = 2  # An edge crosses a gap if it is this many times as long as is usual at
 
 type Rule = Literal["none", "lenient", "auto"]
 
+# Under these metrics stored rows have unit length, and two that share no column are √2 apart.
+ON_SPHERE = ("cosine", "jaccard")
+
 
 @dataclass(frozen=True)
 class Pruned:

@@ -13,6 +13,8 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, stage
 from mfpipe.io.columns import quoted
 from mfpipe.io.table import Table
+from mfpipe.settings import BIT_METRICS
+from mfpipe.stages.input.bit_layout import BitLayout, bit_layout, bit_notes, count_bits, require_bits
 from mfpipe.store import Checkpoint, Outputs
 from mfpipe.store.checkpoint import digest
 
@@ -28,8 +30,12 @@ def rows_per_block(n_rows: int, values_per_row: float) -> int:
     return int(max(FEWEST_BLOCK_ROWS, min(MOST_BLOCK_ROWS, fit_in_memory, share_the_work)))
 
 
-def input_block_rows(n_rows: int, n_columns: int, width: float, options: dict[str, Any]) -> int:
-    """Sparse rows that are to be made dense, a block at a time, need blocks of the dense size."""
+def input_block_rows(
+    n_rows: int, n_columns: int, width: float, options: dict[str, Any], bits: BitLayout | None = None
+) -> int:
+    """Rows that are to be made dense or unpacked, a block at a time, need blocks of the size that they will have."""
+    if bits:
+        width = max(width, bits["row_width"])
     made_dense = (options["metric"] == "correlation" or options.get("fitted_dense")) and not options.get("pca")
     return int(options["block_rows"] or rows_per_block(n_rows, n_columns if made_dense else width))
 
@@ -76,12 +82,10 @@ def survey(job: Job, table: Table, options: dict[str, Any]) -> dict[str, Any]:
     """Check and hash the whole input, and write nothing. What comes back goes into the key of `ingest`."""
     if not table.n_rows:
         raise InputError(f"{table.name} has no rows. Check that it was written in full.")
-    metric, invalid = options["metric"], options["invalid"]
-    block_rows = input_block_rows(table.n_rows, table.n_columns, row_width(table), options)
-    blocks = job.ask("check", math.ceil(table.n_rows / block_rows), _survey_block, table, block_rows, metric)
+    block_rows, blocks, bits = _survey_blocks(job, table, options)
     n_invalid = sum(block["n_invalid"] for block in blocks)
     faults = [block.pop("fault") for block in blocks]
-    if n_invalid and (invalid == "error" or n_invalid == table.n_rows):
+    if n_invalid and (options["invalid"] == "error" or n_invalid == table.n_rows):
         row, column, what = next(fault for fault in faults if fault)
         column, what = table.fault(row) or (column, what)
         fix = (
@@ -95,13 +99,34 @@ def survey(job: Job, table: Table, options: dict[str, Any]) -> dict[str, Any]:
         "shape": [table.n_rows, table.n_columns],
         "columns": table.columns,
         "id_column": table.id_column,
-        "notes": _notes(table),
+        "notes": _notes(table) + bit_notes(bits),
         "block_rows": block_rows,
         "blocks": blocks,
-    }
+    } | ({"bits": bits} if bits else {})
     # Only ids that are held as text need their type, and no other input's key depends on it.
     ids = table.ids(0, 1) if table.id_type else None
     return surveyed | {"id_type": table.id_type} if ids is not None and ids.dtype.kind == "T" else surveyed
+
+
+def _survey_blocks(
+    job: Job, table: Table, options: dict[str, Any]
+) -> tuple[int, list[dict[str, Any]], BitLayout | None]:
+    """The rows in a block, what each block holds, and the layout of the bits if the metric compares those."""
+    shape, metric = (table.n_rows, table.n_columns, row_width(table)), options["metric"]
+
+    def check(block_rows: int) -> list[dict[str, Any]]:
+        return job.ask("check", math.ceil(table.n_rows / block_rows), _survey_block, table, block_rows, metric)
+
+    block_rows = input_block_rows(*shape, options)
+    blocks = check(block_rows)
+    if metric not in BIT_METRICS:
+        return block_rows, blocks, None
+    counts = [block["bits"] for block in blocks]
+    bits = bit_layout(counts, table.n_columns, options)
+    require_bits(table.name, counts, bits, metric)
+    # Only now is the stored rows' width known. If it calls for smaller blocks, those need checksums of their own.
+    suited = input_block_rows(*shape, options, bits)
+    return suited, blocks if suited == block_rows else check(suited), bits
 
 
 def content_hash(surveyed: dict[str, Any]) -> str:
@@ -144,7 +169,7 @@ def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Fa
             "n_invalid": skipped,
         },
         "notes": survey["notes"] + notes,
-    }
+    } | ({"bits": survey["bits"]} if "bits" in survey else {})
 
 
 def _notes(table: Table) -> list[str]:
@@ -197,7 +222,10 @@ def _checksum(rows: Rows) -> int:
 
 
 def _survey_block(table: Table, block_rows: int, metric: str, block: int) -> dict[str, Any]:
-    start, rows = _read(table, block_rows, block)
+    start = block * block_rows
+    rows = table.read(start, min(start + block_rows, table.n_rows))
+    bits = {"bits": count_bits(rows)} if metric in BIT_METRICS else {}  # While the rows still have their own dtype.
+    rows = as_floats(rows)
     hasher, ids = hashlib.sha256(), table.ids(start, start + rows.shape[0])
     for buffer in buffers(rows):
         hasher.update(buffer.data)
@@ -207,7 +235,7 @@ def _survey_block(table: Table, block_rows: int, metric: str, block: int) -> dic
     largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
     some = dense(abs(valid[:: valid.shape[0] // 64 + 1]).max(axis=1)) if valid.shape[0] else values.ravel()
     first = int(invalid.argmax())
-    return {
+    return bits | {
         "sha256": hasher.hexdigest(),
         "ids": hash_ids(ids),
         "crc32c": _checksum(rows),

@@ -12,6 +12,7 @@ from mfpipe.execution import MIB, Cost, Facts, Job, stage
 from mfpipe.io.files import File
 from mfpipe.io.table import Batch, Stream, Table
 from mfpipe.io.views import spans
+from mfpipe.stages.input.bit_layout import is_bytes
 from mfpipe.stages.input.ingest import as_floats, hash_ids
 from mfpipe.store import Checkpoint, Outputs
 from mfpipe.store.checkpoint import digest
@@ -55,11 +56,13 @@ class ParsedTable(Table):
         found = checkpoint.step("shards").receipt(shard)["facts"]
         self._step, self._starts = checkpoint.step(_step(shard)), offsets(found["counts"])
         self.n_rows, self.n_empty, self._id_type = int(self._starts[-1]), found["n_empty"], found.get("id_type")
+        self._holds_bytes = found.get("holds_bytes", False)
         if self.values_per_row is not None:
             self.values_per_row = found["n_values"] / max(self.n_rows, 1)
 
     def read(self, start: int, stop: int) -> Rows:
-        return stack(self._parts("rows", start, stop))
+        rows = stack(self._parts("rows", start, stop))
+        return rows.astype(np.uint8) if self._holds_bytes else rows
 
     def ids(self, start: int, stop: int) -> Array | None:
         if self._id_type is None:
@@ -107,13 +110,14 @@ def _hash(pieces: list[tuple[Any, ...]], piece: int) -> str:
         for buffer in buffers(as_floats(batch.rows)):
             hasher.update(buffer.data)
         hasher.update(str(hash_ids(batch.ids)).encode())
+        hasher.update(b"uint8" if is_bytes(batch.rows) else b"")
     return hasher.hexdigest()
 
 
 def _parse_shard(checkpoint: Checkpoint, shards: Sequence[Shard], shard: int) -> Outputs:
     (stream, file), step = shards[shard], checkpoint.step(_step(shard))
     counts: list[int] = []
-    n_values, n_empty, id_type = 0, 0, None
+    n_values, n_empty, id_type, holds_bytes = 0, 0, None, True
     for batch in _one_ahead(stream.batches()):
         n_empty += batch.n_empty
         if batch.rows.shape[0]:
@@ -121,12 +125,19 @@ def _parse_shard(checkpoint: Checkpoint, shards: Sequence[Shard], shard: int) ->
             step.write(len(counts), outputs)
             counts.append(batch.rows.shape[0])
             n_values += outputs["rows"].size
+            holds_bytes &= is_bytes(batch.rows)
             if batch.ids is not None and id_type != "T":
                 id_type = "T" if outputs["ids"].dtype.kind == "T" else "int64"
     if file:  # Without its receipt, none of the shard counts as done.
         with file.reading():
             file.confirm()
-    return {"counts": counts, "n_values": int(n_values), "n_empty": n_empty, "id_type": id_type}
+    return {
+        "counts": counts,
+        "n_values": int(n_values),
+        "n_empty": n_empty,
+        "id_type": id_type,
+        "holds_bytes": holds_bytes,
+    }
 
 
 def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -97,7 +97,7 @@ class Cells:
         it has no entry."""
         if self.metric == "precomputed":
             return dense(queries[:, ids])
-        return all_distances(few, queries, self.metric == "manhattan").T
+        return all_distances(few, queries, self.metric).T
 
     def homes_of(self, ids: Array) -> Array:
         """The cells of some rows, by ascending id."""

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import numpy.typing as npt
 import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Rows, dense, entry_rows, with_values
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.io.table import Table
+from mfpipe.kernels.neighbors.bits import as_bits, distances_of, length_of, nearest_bits, stored_rows
 from mfpipe.kernels.neighbors.distances import squared_norms
+from mfpipe.settings import BIT_METRICS
 from mfpipe.stages.input.ingest import Input
 from mfpipe.stages.input.pca import fit_principal_axes, principal_cost, projection
 from mfpipe.store import Checkpoint
@@ -30,6 +33,8 @@ def prepare(job: Job, table: Table, ingest: Checkpoint, *, metric: str, pca: int
     Rows keep their own origin and precision, so that no difference between them is rounded away. Only extreme units are
     rescaled, and by a power of two, which is exact.
     """
+    if metric in BIT_METRICS:
+        return {"metric": metric, "pca": None, "scale": 1.0, "unit": 1.0, "dtype": "float32"} | ingest["bits"]
     exponent = math.frexp(ingest["typical"])[1]
     is_moderate = -8 <= exponent <= 16
     scale = 1.0 if is_moderate else math.ldexp(1.0, -max(exponent, -1000))
@@ -56,12 +61,14 @@ def prepare(job: Job, table: Table, ingest: Checkpoint, *, metric: str, pca: int
 
 @dataclass(frozen=True)
 class Preparation:
-    """Makes rows whose Euclidean (or Manhattan) distance, times `unit`, is the one that the user asked for."""
+    """Makes the rows that are stored. The lengths between them convert to the distances that the user asked for."""
 
     checkpoint: Checkpoint
 
     def __call__(self, rows: Rows) -> Rows:
         facts = self.checkpoint
+        if facts["metric"] in BIT_METRICS:
+            return stored_rows(as_bits(rows, facts["packed"], facts["sparse"]), facts["metric"])
         rows = _scaled(rows, facts["scale"])
         if facts["metric"] == "precomputed":  # Rounding can leave a distance just below zero.
             return np.maximum(rows, 0) if isinstance(rows, np.ndarray) else with_values(rows, np.maximum(rows.data, 0))
@@ -79,10 +86,26 @@ class Preparation:
 
     def undo(self, rows: Array) -> Array:
         """Back to the user's columns and units. What the metric or the PCA threw away stays lost."""
+        if self.checkpoint["metric"] in BIT_METRICS:
+            return nearest_bits(rows, self.checkpoint["metric"], self.checkpoint["packed"])
         if self.checkpoint["pca"]:
             principal = projection(self.checkpoint.step("principal"))
             return (rows @ principal.axes + principal.centre) / self.checkpoint["scale"]
         return rows * self.checkpoint["unit"]
+
+    def length(self, distance: float) -> float:
+        """The length between stored rows for a distance in the user's terms, such as --radius."""
+        facts = self.checkpoint
+        if facts["metric"] in BIT_METRICS:
+            return length_of(distance, facts["metric"], facts["n_columns"])
+        return float(distance / facts["unit"])
+
+    def distances(self, lengths: npt.ArrayLike) -> Array:
+        """The user's distances, in float64, for lengths between stored rows."""
+        facts, lengths = self.checkpoint, np.asarray(lengths, np.float64)
+        if facts["metric"] in BIT_METRICS:
+            return distances_of(lengths, facts["metric"], facts["n_columns"])
+        return lengths * facts["unit"]
 
 
 def _scaled(rows: Rows, scale: float) -> Rows:

@@ -12,6 +12,7 @@ from mfpipe.kernels.layout.affinities import either, memberships
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.stages.graph.symmetrize import symmetric_affinities
 from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.input.prepare import Preparation
 from mfpipe.stages.neighbors.knn import neighbor_lists
 from mfpipe.stages.neighbors.radius import MOST_NEIGHBORS, too_wide
 from mfpipe.store import Checkpoint, Outputs, Step
@@ -29,7 +30,7 @@ def knn(job: Job, ingest: Checkpoint, prepare: Checkpoint, partition: Checkpoint
     few = job.map("members", cells.n_blocks, _first_few, cells, k + 1, keep=False)
     send = partial(_expand, cells, neighbor_lists(neighbors, cells), few, k, ingest["block_rows"])
     shuffled = shuffle(job, "route", cells.n_blocks, ingest["n_blocks"], send)
-    rows = job.map("rows", ingest["n_blocks"], _collect, ingest, shuffled, prepare["unit"])
+    rows = job.map("rows", ingest["n_blocks"], _collect, ingest, shuffled, Preparation(prepare))
     if not neighbors["asked"] and max(rows.collect("most", ingest["n_blocks"])) > MOST_NEIGHBORS:
         raise too_wide("Identical rows count among them. ")
     return {}
@@ -67,12 +68,12 @@ def _expand(
     return members.indices // block_rows, {"lists": own, "number": members.indices}
 
 
-def _collect(ingest: Checkpoint, shuffled: Shuffled, unit: float, block: int) -> Outputs:
+def _collect(ingest: Checkpoint, shuffled: Shuffled, prepared: Preparation, block: int) -> Outputs:
     columns, start = shuffled.receive(block), block * ingest["block_rows"]
     lists = columns["lists"]
     order = np.full(min(ingest["block_rows"], ingest["n_rows"] - start), lists.shape[0])
     order[columns["number"] - start] = np.arange(lists.shape[0])
     empty_list = from_counts(lists.data[:0], lists.indices[:0], [0], lists.shape[1])  # For each invalid row.
     lists = sp.vstack([lists, empty_list], format="csr")[order]
-    lists.data = lists.data.astype(np.float64) * unit
+    lists.data = prepared.distances(lists.data)
     return {"lists": lists, "most": np.diff(lists.indptr).max()}

@@ -54,7 +54,7 @@ class Search:
 
     def __call__(self, queries: Points, homes: Array, k: int) -> NearestLists:
         """The k nearest rows to each query, other than itself. `homes`, the queries' cells, must be ascending."""
-        lists = NearestLists(queries, k, self.effort.widen or math.inf, self.cells.metric == "manhattan", self.radius)
+        lists = NearestLists(queries, k, self.effort.widen or math.inf, self.cells.metric, self.radius)
         if not len(homes):
             return lists
         centroids, first_cells = self.cells.centroids, self.cells.first_cells

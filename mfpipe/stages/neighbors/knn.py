@@ -95,14 +95,14 @@ def _first_few(lists: BlockedMatrix, k: int, block: int) -> Outputs:
 def _search_block(search: Search, k: int, block: int) -> Outputs:
     points = search.cells.points(block)
     lists = search(points, search.cells.homes(block), k).as_graph(search.cells.n_rows)
-    return {"lists": lists, "spacing": _spacing(points, search.cells.metric == "manhattan")}
+    return {"lists": lists, "spacing": _spacing(points, search.cells.metric)}
 
 
-def _spacing(points: Points, manhattan: bool) -> list[float]:
+def _spacing(points: Points, metric: str) -> list[float]:
     """For up to 16 rows, the distance to the 64th nearest of the rows stored beside them, which are near in space."""
     n, spacings = len(points.ids), []
     for row in np.linspace(0, n - 1, min(n, 16)).astype(int):
         nearby = np.arange(max(0, row - 256), min(n, row + 256))
-        distances = np.sort(pair_distances(points.rows, points.rows, np.full(len(nearby), row), nearby, manhattan))
+        distances = np.sort(pair_distances(points.rows, points.rows, np.full(len(nearby), row), nearby, metric))
         spacings.append(float(distances[min(SPACING_RANK, len(nearby) // 4)]))
     return spacings

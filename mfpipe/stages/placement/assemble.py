@@ -9,7 +9,7 @@ from mfpipe.kernels.neighbors.top_k import Points
 from mfpipe.solvers.graph.landmark_distances import n_searches
 from mfpipe.stages.graph.fitted_graph import ASIDE
 from mfpipe.stages.graph.orphans import are_orphans
-from mfpipe.stages.graph.strays import STRICT_RATIO, at_right_angles
+from mfpipe.stages.graph.strays import ON_SPHERE, STRICT_RATIO, at_right_angles
 from mfpipe.stages.neighbors.ivf_search import search_bytes
 from mfpipe.stages.placement.arrange_pieces import arrange, find_bearings, interlock
 from mfpipe.stages.placement.model import Model
@@ -100,7 +100,7 @@ def _are_far(model: Model, layout: Step, points: Points, gaps: Array, novelties:
     if usual is None:  # The method has no graph, or the result is from a version that drew no row apart.
         return np.zeros(len(gaps), bool)
     far = (novelties > STRICT_RATIO) & (gaps > FAR * usual)
-    if model.cells.metric == "cosine":
+    if model.cells.metric in ON_SPHERE:
         far |= at_right_angles(gaps)
     if model["graph"]["has_orphans"]:
         far |= are_orphans(points.rows, model["graph"].step("columns"))

@@ -15,7 +15,7 @@ from mfpipe.store import Checkpoint, Outputs
 def sample(job: Job, model: Model, fit: Checkpoint, *, rows: int, sample_seed: int) -> Facts:
     """Reads the fitted model. Writes `rows` drawn from it, in the user's columns and units."""
     # Full blocks of float64, however many rows are asked for.
-    block_rows = rows_per_block(2**30, 2 * model["ingest"]["n_columns"])
+    block_rows = rows_per_block(2**30, 2 * model.widest)
     n_blocks = math.ceil(rows / block_rows)
     job.map("rows", n_blocks, _generate, model, rows, block_rows, sample_seed)
     return {"n_blocks": n_blocks}

@@ -42,6 +42,11 @@ class Model:
     def graph(self) -> Graph:
         return Graph(self["graph"], self.cells)
 
+    @property
+    def widest(self) -> int:
+        """The columns of a row on its way back to the input space: the input's, or more if those are packed bits."""
+        return int(max(self["ingest"]["n_columns"], self["prepare"]["n_columns"]))
+
     def fitted(self, ids: Array) -> Array:
         return self["fit"].step("rows").gather("coordinates", self.cells.starts, ids)
 

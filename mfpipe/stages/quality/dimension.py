@@ -11,6 +11,7 @@ from mfpipe.kernels.neighbors.brute_force import nearest_in
 from mfpipe.kernels.neighbors.dimension import maximum_likelihood, steadiest, two_nn
 from mfpipe.kernels.neighbors.hashing import first_copies
 from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.input.prepare import Preparation
 from mfpipe.stages.neighbors.knn import neighbor_lists
 from mfpipe.store import Checkpoint, Outputs, Step
 
@@ -51,7 +52,7 @@ def dimension(job: Job, prepare: Checkpoint, partition: Checkpoint, neighbors: C
     chosen = scales[steadiest([each["mle"] for each in scales])]
     # Noise spread over many columns can inflate every scale, and yet leave the patches clearly flat.
     suggested = min(max(1, round(chosen["mle"])), prepare["n_columns"], *ranks)
-    scales = [each | {"radius": each["radius"] * prepare["unit"]} for each in scales]
+    scales = [each | {"radius": float(Preparation(prepare).distances(each["radius"]))} for each in scales]
     found = {"mle": chosen["mle"], "two_nn": chosen["two_nn"], "suggested": suggested}
     return {"summary": found | {"scales": scales, "pca_shares": shares}, "auto": {"n_components": suggested}}
 

@@ -84,7 +84,7 @@ def _usual_distance(points: Rows, metric: str) -> float | None:
     firsts = np.arange(points.shape[0] - 1)
     if not len(firsts):
         return None
-    return float(np.median(pair_distances(points, points, firsts, firsts + 1, metric == "manhattan")))
+    return float(np.median(pair_distances(points, points, firsts, firsts + 1, metric)))
 
 
 def _compare_with_sheet(points: Rows, coordinates: Array) -> dict[str, str]:

@@ -50,7 +50,7 @@ class Spaces:
         """From `queries[i]` to `points[j]`, pair by pair."""
         if self.metric(space) == "precomputed":
             return queries[i, points[j]].astype(np.float64)
-        return pair_distances(queries, points, i, j, self.metric(space) == "manhattan")
+        return pair_distances(queries, points, i, j, self.metric(space))
 
 
 def _n_whole_rows(n: int, most: int) -> int:

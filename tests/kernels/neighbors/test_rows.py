@@ -15,11 +15,11 @@ small_rows = arrays(np.float32, (30, 3), elements=st.sampled_from([0.0, -0.0, 1.
 
 
 @pytest.mark.parametrize("form", [np.array, sp.csr_array])
-@given(small_rows, st.booleans())
-def test_pair_distances_match_scipy(form, rows, manhattan):
+@given(small_rows, st.sampled_from(["euclidean", "manhattan"]))
+def test_pair_distances_match_scipy(form, rows, metric):
     i, j = np.indices((30, 30)).reshape(2, -1)
-    expected = cdist(rows, rows, "cityblock" if manhattan else "euclidean").ravel()
-    np.testing.assert_allclose(pair_distances(form(rows), form(rows), i, j, manhattan), expected)
+    expected = cdist(rows, rows, metric.replace("manhattan", "cityblock")).ravel()
+    np.testing.assert_allclose(pair_distances(form(rows), form(rows), i, j, metric), expected)
 
 
 @pytest.mark.parametrize("form", [np.array, sp.csr_array])
