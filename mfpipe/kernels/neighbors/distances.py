@@ -63,7 +63,7 @@ def _overlaps(a: Rows, b: Rows, i: Array, j: Array) -> Array:
 @vectorised
 def _dense_overlaps(a: Array, b: Array, i: Array, j: Array, counts: Array) -> None:
     for pair in range(len(i)):
-        x, y, shared, total = i[pair], j[pair], 0, 0
+        x, y, shared, total = i[pair], j[pair], np.int64(0), np.int64(0)
         for column in range(a.shape[1]):
             in_a, in_b = np.int64(a[x, column] != 0), np.int64(b[y, column] != 0)
             shared, total = shared + (in_a & in_b), total + in_a + in_b
@@ -78,7 +78,7 @@ def _sparse_overlaps(
     (_, a_columns, a_starts), (_, b_columns, b_starts) = a, b
     for pair in range(len(i)):
         in_a = a_columns[a_starts[i[pair]] : a_starts[i[pair] + np.uint64(1)]]
-        in_b, shared = b_columns[b_starts[j[pair]] : b_starts[j[pair] + np.uint64(1)]], 0
+        in_b, shared = b_columns[b_starts[j[pair]] : b_starts[j[pair] + np.uint64(1)]], np.int64(0)
         for column in in_a:
             marks[np.uint64(column)] = 1
         for column in in_b:

@@ -12,6 +12,8 @@ from mfpipe.kernels.neighbors.candidate_filter import within_reach
 from mfpipe.kernels.neighbors.distances import pair_distances, squared_norms
 
 PAIRS_AT_ONCE = 2**19  # The filter makes room for every pair that it is given: two int64 each, or 8 MiB.
+# Rows that a query in a clump scans before it stops. It is 32 usual cells, more than data of a few dimensions needs.
+LONGEST_SCAN = 8192
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,11 @@ class NearestLists:
     A query's `spread` is how far its present neighbours lie in the sketch, and its `reach` is how far in the sketch a
     row may lie and still be tried: `widen` times the spread. No sketched distance exceeds the true one, so an
     infinite `widen` misses nothing. Candidates are then filtered by the whole rows, which lets fewest through.
+
+    With a `tolerance`, a query stops once it has scanned LONGEST_SCAN rows and its k-th distance is within that.
     """
 
-    def __init__(self, queries: Points, k: int, widen: float, metric: str, radius: float) -> None:
+    def __init__(self, queries: Points, k: int, widen: float, metric: str, radius: float, tolerance: float = 0) -> None:
         self.queries, self._widen, self._metric = queries, widen, metric
         n = len(queries.ids)
         self.ids = np.full((n, k), -1, np.int64)
@@ -47,9 +51,19 @@ class NearestLists:
         self.slack = 32 * np.finfo(queries.sketch.dtype).eps * rounded * np.sqrt(squared_norms(queries.sketch))
         self.reach = self.distances[:, -1] + self.slack
         self.n_scanned = self.n_offered = 0  # Pairs.
+        self._tolerance, self._rows_scanned = tolerance, np.zeros(n if tolerance else 0, np.int64)
+
+    def have_stopped(self, which: Array | slice) -> Array:
+        """For each of some queries, whether its search is over. It needs a `tolerance`."""
+        return (self._rows_scanned[which] >= LONGEST_SCAN) & (self.distances[which, -1] <= self._tolerance)
+
+    def still_searching(self, which: Array) -> Array:
+        return which[~self.have_stopped(which)] if self._tolerance else which
 
     def seed(self, which: Array, base: Points) -> None:
         """Start some lists with the rows that are nearest in the sketch."""
+        if self._tolerance and len(base.ids) > LONGEST_SCAN:  # k-means may leave a whole clump in one cell.
+            base = base[:LONGEST_SCAN]
         count = min(self.ids.shape[1] + 1, len(base.ids))
         if count:
             # FAISS's float32 formula cancels far from the origin, so move the origin into the cell.
@@ -59,6 +73,15 @@ class NearestLists:
 
     def scan(self, which: Array, cell: Points) -> None:
         """Try the rows of a cell that lie within reach of some queries."""
+        if not self._tolerance:
+            self._scan(which, cell)
+            return
+        for part in tiles(len(cell.ids), LONGEST_SCAN):
+            which = self.still_searching(which)
+            self._rows_scanned[which] += part.stop - part.start
+            self._scan(which, cell if len(cell.ids) <= LONGEST_SCAN else cell[part])
+
+    def _scan(self, which: Array, cell: Points) -> None:
         if not len(cell.ids):
             return
         whole, self.n_scanned = math.isinf(self._widen), self.n_scanned + len(which) * len(cell.ids)

@@ -7,10 +7,9 @@ import numpy as np
 from mfpipe.arrays import entry_rows, keep_entries, replace_rows
 from mfpipe.execution import Job
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
+from mfpipe.stages.neighbors.clumps import NEARNESS
 from mfpipe.stages.neighbors.ivf_search import Search
 from mfpipe.store import Outputs, Step
-
-NEARNESS = 0.003  # The tolerance, as a share of the distance to the 64th neighbour.
 
 
 def without_near_duplicates(

@@ -23,16 +23,23 @@ class SearchParams:
     """How wide to search. None is no limit.
 
     A query probes another cell if the boundary between that cell and its own is within `probe` times its neighbours'
-    spread. In a probed cell it tries the rows within `widen` times that spread.
+    spread. In a probed cell it tries the rows within `widen` times that spread. A query whose k-th
+    distance is within the `tolerance` stops after a fixed number of rows: see `clumps`.
     """
 
     probe: float | None = None
     widen: float | None = None
+    tolerance: float = 0.0
+
+    @property
+    def is_widest(self) -> bool:
+        return self.probe is None and self.widen is None
 
     def wider(self) -> SearchParams:
-        """The next setting to try. Each limit grows until it is lifted, so repeating this ends at `EXACT`."""
+        """The next setting to try. Each limit grows until it is lifted, so repeating this ends at the widest."""
         probe = None if self.probe is None or self.probe > 1.5 else 1.3 * self.probe
-        return SearchParams(probe, None if self.widen is None or self.widen > 1.4 else 2 * self.widen - 1)
+        widen = None if self.widen is None or self.widen > 1.4 else 2 * self.widen - 1
+        return SearchParams(probe, widen, self.tolerance)
 
 
 EXACT = SearchParams()
@@ -54,7 +61,8 @@ class Search:
 
     def __call__(self, queries: Points, homes: Array, k: int) -> NearestLists:
         """The k nearest rows to each query, other than itself. `homes`, the queries' cells, must be ascending."""
-        lists = NearestLists(queries, k, self.effort.widen or math.inf, self.cells.metric, self.radius)
+        widen = self.effort.widen or math.inf
+        lists = NearestLists(queries, k, widen, self.cells.metric, self.radius, self.effort.tolerance)
         if not len(homes):
             return lists
         centroids, first_cells = self.cells.centroids, self.cells.first_cells
@@ -94,10 +102,21 @@ class Search:
 
         return rows_of
 
-    def _visit(self, lists: NearestLists, homes: Array, to_home: Array, which: Array, block: int) -> None:
+    def _radii(self, block: int) -> Array:
+        """Of a block's cells. A clump that was set aside leaves many with no eligible row, which nothing may reach."""
         first, last = self.cells.first_cells[block : block + 2]
+        radii = self.cells.radii[first:last]
+        if self.among is None or not self.effort.tolerance:
+            return radii
+        in_use = np.bincount(self.cells.homes(block) - first, self.among.read(block, "eligible"), last - first) > 0
+        return np.where(in_use, radii, -np.inf)
+
+    def _visit(self, lists: NearestLists, homes: Array, to_home: Array, which: Array, block: int) -> None:
+        first, which = self.cells.first_cells[block], lists.still_searching(which)
+        if not len(which):
+            return
         depth = (self.effort.probe or math.inf) * (lists.spread + 1e-300) + lists.slack
-        given = homes, to_home, lists.reach, depth, self.cells.centroids, first, self.cells.radii[first:last]
+        given = homes, to_home, lists.reach, depth, self.cells.centroids, first, self._radii(block)
         probes = [cells_to_probe(lists.queries.sketch, which[tile], *given) for tile in tiles(len(which), 1024)]
         cells, queries = (np.concatenate(parts) for parts in zip(*probes, strict=True))
         if len(cells):

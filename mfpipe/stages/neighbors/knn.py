@@ -12,6 +12,7 @@ from mfpipe.kernels.neighbors.distances import pair_distances
 from mfpipe.kernels.neighbors.top_k import Points
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.stages.input.partition import SMALL, Cells
+from mfpipe.stages.neighbors.clumps import NEARNESS, clump_notes
 from mfpipe.stages.neighbors.ivf_search import EXACT, Search, search_bytes
 from mfpipe.stages.neighbors.recall_tuning import (
     HELD_OUT_MARGIN,
@@ -53,22 +54,24 @@ def neighbors(job: Job, partition: Checkpoint, *, n_neighbors: int, recall: floa
     effort, truth = EXACT, None
     if cells.n_rows > SMALL and recall < 1:
         truth = find_ground_truth(job, cells, k, recall, seed)
-        effort = tune_search(job, cells, truth, k, recall)
+        effort = dataclasses.replace(tune_search(job, cells, truth, k, recall), tolerance=truth.tolerance)
 
     # Search all rows, and again more widely for as long as the held-out queries fall short of the recall.
     for attempt in itertools.count():
         found = job.map(f"search-{attempt}", cells.n_blocks, _search_block, Search(cells, effort), k, keep=False)
         recalls = np.ones(1) if truth is None else held_out_recalls(job, cells, truth, found)
-        if effort == EXACT or lower_bound(recalls, HELD_OUT_MARGIN) >= recall:
+        if effort.is_widest or lower_bound(recalls, HELD_OUT_MARGIN) >= recall:
             break
         effort = effort.wider()
     job.keep(f"search-{attempt}", cells.n_blocks)
+    spacing = float(np.quantile(np.concatenate(found.collect("spacing", cells.n_blocks)), 0.75))
     return {
         "step": f"search-{attempt}",
         "k": k,
         "asked": n_neighbors,
         "effort": dataclasses.asdict(effort),
-        "spacing": float(np.quantile(np.concatenate(found.collect("spacing", cells.n_blocks)), 0.75)),
+        "spacing": max(spacing, effort.tolerance / NEARNESS),  # So that a clump counts as near-duplicates.
+        "notes": clump_notes(effort.tolerance),
         "summary": {"recall": float(recalls.mean()), "exact": effort == EXACT},
     }
 

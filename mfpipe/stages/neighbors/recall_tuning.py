@@ -16,6 +16,7 @@ from mfpipe.kernels.neighbors.distances import squared_distances
 from mfpipe.kernels.neighbors.hashing import scramble
 from mfpipe.kernels.neighbors.top_k import NearestLists
 from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.neighbors.clumps import clump_tolerance, enlarged_sample, is_noise, split_sample
 from mfpipe.stages.neighbors.ivf_search import EXACT, Search, SearchParams
 from mfpipe.store import Outputs, Step
 
@@ -40,6 +41,7 @@ class GroundTruth:
 
     step: Step
     n_parts: int
+    tolerance: float = 0.0  # If there are clumps. The sample then leaves their rows out.
 
 
 def find_ground_truth(job: Job, cells: Cells, k: int, recall: float, seed: int) -> GroundTruth:
@@ -48,7 +50,13 @@ def find_ground_truth(job: Job, cells: Cells, k: int, recall: float, seed: int) 
     to_count_misses = 25 / (1 - recall)
     one_in_a_hundred = min(cells.n_rows / 100, 2048)
     n_queries = int(np.clip(max(to_count_misses, one_in_a_hundred), 512, 8192))
-    step = job.map("truth", n_parts, _search_exactly, cells, k, n_queries, n_parts, seed, keep=False)
+    step = job.map("truth", n_parts, _search_exactly, cells, k, n_queries, n_parts, seed, 0.0, keep=False)
+    farthest = np.concatenate(step.collect("farthest", n_parts))
+    if tolerance := clump_tolerance(farthest):
+        sample = enlarged_sample(n_queries, farthest, tolerance), n_parts, seed, tolerance
+        outside = job.map("truth-outside-clumps", n_parts, _search_exactly, cells, k, *sample, keep=False)
+        if is_noise(np.concatenate(outside.collect("clumped", n_parts))):
+            return GroundTruth(outside, n_parts, tolerance)
     return GroundTruth(step, n_parts)
 
 
@@ -113,12 +121,17 @@ def _saved_by_sketches(cells: Cells) -> float:
     return 0 if axes is None else float(1 - len(axes) * rows.shape[0] / max(rows.size, 1))
 
 
-def _search_exactly(cells: Cells, k: int, n_queries: int, n_parts: int, seed: int, part: int) -> Outputs:
+def _search_exactly(
+    cells: Cells, k: int, n_queries: int, n_parts: int, seed: int, tolerance: float, part: int
+) -> Outputs:
     """For a part of a stratified sample: the queries' `ids`, the distance to each one's `farthest` true neighbour,
     the probe depth `needed` for each true neighbour, and the depth that is `cheap`, as it reaches only a few cells."""
     strata = np.array_split(np.arange(n_queries), n_parts)[part]
+    if tolerance:  # A clump may fill a run of strata, and leave a part with no query.
+        strata = np.arange(part, n_queries, n_parts)
     within_stratum = scramble(strata, seed) / 2**64
     ids = np.unique(((strata + within_stratum) * cells.n_rows / n_queries).astype(np.int64))
+    ids, clumped = split_sample(cells, ids, k, tolerance) if tolerance else (ids, None)
     queries, homes = cells.queries(ids)
     lists = Search(cells, EXACT)(queries, homes, k)
     found, position = np.unique(lists.ids, return_inverse=True)
@@ -129,7 +142,8 @@ def _search_exactly(cells: Cells, k: int, n_queries: int, n_parts: int, seed: in
         needed[tile] = np.take_along_axis(depths, their_cells[position[tile]], axis=1)
         rank = min(CHEAP_PROBES, depths.shape[1] - 1)
         cheap[tile] = np.partition(depths, rank)[:, rank]
-    return {"ids": ids, "farthest": lists.distances[:, -1].astype(np.float32), "needed": needed, "cheap": cheap}
+    farthest = lists.distances[:, -1].astype(np.float32)
+    return {"ids": ids, "farthest": farthest, "needed": needed, "cheap": cheap, "clumped": clumped}
 
 
 def _probe_depths(cells: Cells, lists: NearestLists, homes: Array, tile: slice) -> Array:

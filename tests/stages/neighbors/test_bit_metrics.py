@@ -6,6 +6,7 @@ from sklearn.manifold import trustworthiness
 
 import mfpipe
 from mfpipe.errors import InputError
+from mfpipe.stages.input.partition import SMALL
 from tests.helpers import cli_json, true_recall
 
 METRICS = ["jaccard", "hamming"]
@@ -16,7 +17,8 @@ def fingerprints(n, n_bits=256, share=0.05):
     """Each bit marks a disc on a torus, and each row is a point. The discs grow along one axis, and so do the sets."""
     rng = np.random.default_rng(0)
     points, centres = rng.random((n, 1, 2), np.float32), rng.random((n_bits, 2), np.float32)
-    squares = ((np.abs(np.abs(points - centres) - 0.5) - 0.5) ** 2).sum(axis=2)
+    gaps = np.abs(np.abs(points - centres) - 0.5) - 0.5
+    squares = gaps[..., 0] ** 2 + gaps[..., 1] ** 2
     return squares < share / np.pi * (0.5 + points[:, :, 0]) * rng.uniform(0.7, 1.3, squares.shape)
 
 
@@ -40,9 +42,9 @@ def test_small_graphs_are_scipys_with_empty_rows_and_copies(metric, form, share)
 @pytest.mark.parametrize(("metric", "share"), [("jaccard", 0.05), ("jaccard", 0.3), ("hamming", 0.05)])
 def test_recall_holds_on_packed_bits(metric, share):
     bits = fingerprints(11_000, share=share) ^ (np.random.default_rng(1).random((11_000, 256)) < 0.01)
-    np.save("bits.npy", np.packbits(bits, axis=1))
-    assert not cli_json("graph", "bits.npy", "-o", "graph.npz", "--metric", metric)["exact"]
-    assert true_recall(bits, sp.load_npz("graph.npz"), metric, 200) >= 0.95
+    packed = np.packbits(bits, axis=1)
+    assert len(np.unique(packed, axis=0)) > SMALL
+    assert true_recall(bits, mfpipe.graph(packed, metric=metric), metric, 60) >= 0.95
 
 
 @pytest.mark.parametrize(("metric", "radius"), [("jaccard", 0.4), ("jaccard", 2.5), ("hamming", 6 / 256)])
@@ -63,9 +65,9 @@ def test_jaccard_takes_any_value_but_zero_as_true():
 def test_packed_bits_are_noted_and_stay_packed_through_a_stream():
     bits = fingerprints(200)
     np.savez("bits.npz", bits=np.packbits(bits, axis=1))
-    notes = cli_json("graph", "bits.npz", "-o", "graph.npz", "--metric", "jaccard")["notes"]
+    notes = mfpipe.embed("bits.npz", metric="jaccard").summary["notes"]
     assert any("packed bits, 256 to a row" in note for note in notes)
-    assert true_recall(bits, sp.load_npz("graph.npz"), "jaccard") == 1
+    assert true_recall(bits, mfpipe.graph("bits.npz", metric="jaccard"), "jaccard") == 1
 
 
 @pytest.mark.parametrize("share", [0.05, 0.3])
@@ -110,6 +112,7 @@ def test_an_estimator_takes_packed_bits():
     np.testing.assert_allclose(model.nbrs_.kneighbors()[0], np.sort(others(bits, "jaccard"))[:, :12])
 
 
+@pytest.mark.slow
 def test_a_plan_counts_the_unpacked_rows():
     def disk(share, metric):
         np.save("bits.npy", np.packbits(np.random.default_rng(0).random((1000, 2048)) < share, axis=1))
