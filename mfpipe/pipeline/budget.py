@@ -13,6 +13,7 @@ from mfpipe.execution import Stage
 from mfpipe.execution.cost import MIB, Size
 from mfpipe.settings import readable
 from mfpipe.stages.input.ingest import input_block_rows, rows_per_block
+from mfpipe.stages.input.partition import widest_sketch
 from mfpipe.store import Checkpoint, Store
 
 UNEVEN = 1.3  # The largest block of cells, over the average one.
@@ -28,6 +29,8 @@ def size_of(shape: dict[str, Any], options: dict[str, Any], checkpoints: dict[st
     width = options.get("pca") or (shape["n_columns"] if options["metric"] == "correlation" else shape["row_width"])
     if bits := shape.get("bits"):
         width = bits["row_width"]
+    # A few set bits take less room than their sketch, which may be as wide as any.
+    sketch = min(bits["n_columns"], widest_sketch(n)) if bits and bits["sparse"] else min(width / 8, 256)
     block = min(n, UNEVEN * (options["block_rows"] or rows_per_block(n, width)))
     size = Size(
         n_rows=n_rows,
@@ -36,7 +39,7 @@ def size_of(shape: dict[str, Any], options: dict[str, Any], checkpoints: dict[st
         input_bytes=word * shape["row_width"],
         n=n,
         block=block,
-        row_bytes=word * (width + min(width / 8, 256)),
+        row_bytes=word * (width + sketch),
         k=options.get("n_neighbors", 12),
         options=options,
     )

@@ -179,6 +179,10 @@ def cell_size(n_rows: int, block_rows: int) -> int:
     return max(8, min(max(256, math.isqrt(n_rows) // 6), block_rows // 4))
 
 
+def widest_sketch(n_rows: int) -> int:
+    return 256 if n_rows > SMALL else 16
+
+
 def fitted_rows(source: Input, n: int, seed: int, block: int) -> tuple[Array, Rows]:
     (numbers, rows), drawn = source.read(block), as_run(source.draw(n, (seed, 0), block))
     return numbers[drawn], rows[drawn]
@@ -201,7 +205,7 @@ def _fit_cells(
 ) -> Outputs:
     stride = max(1, n_sampled // SKETCH_SAMPLE)
     few = _distinct(stack([sample.read_once(part, "rows")[::stride].copy() for part in range(n_parts)]))
-    projection = fit_sketch(few, 256 if n_rows > SMALL else 16, np.random.default_rng(seed))
+    projection = fit_sketch(few, widest_sketch(n_rows), np.random.default_rng(seed))
     parts = (sample.read_once(part, "rows") for part in range(n_parts))
     sketches = stack([projection(part) if projection else part for part in parts])
     sketch = _distinct(sketches)
