@@ -1,13 +1,17 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.spatial.distance import cdist, pdist
+from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.manifold import trustworthiness
 
 import mfpipe
 from mfpipe.errors import InputError
+from mfpipe.execution import Monitor
+from mfpipe.pipeline.plan import plan
+from mfpipe.settings import Settings
 from mfpipe.stages.input.partition import SMALL
-from tests.helpers import cli_json, true_recall
+from mfpipe.store import Store
+from tests.helpers import true_recall
 
 METRICS = ["jaccard", "hamming"]
 FORMS = {"bool": np.array, "sparse": sp.csr_array, "packed": lambda bits: np.packbits(bits, axis=1)}
@@ -100,7 +104,7 @@ def test_classical_mds_keeps_the_documented_lengths(metric):
 def test_scores_rank_by_jaccard(share):
     bits = fingerprints(400, 2048, share)  # So wide that few distances tie.
     result = mfpipe.embed(bits, metric="jaccard")
-    distances = cdist(bits, bits, "jaccard")
+    distances = squareform(pdist(bits, "jaccard"))
     expected = trustworthiness(distances, result.to_numpy(), n_neighbors=12, metric="precomputed")
     assert result.evaluate()["trustworthiness"] == pytest.approx(expected, abs=0.005)
 
@@ -112,11 +116,10 @@ def test_an_estimator_takes_packed_bits():
     np.testing.assert_allclose(model.nbrs_.kneighbors()[0], np.sort(others(bits, "jaccard"))[:, :12])
 
 
-@pytest.mark.slow
 def test_a_plan_counts_the_unpacked_rows():
     def disk(share, metric):
         np.save("bits.npy", np.packbits(np.random.default_rng(0).random((1000, 2048)) < share, axis=1))
-        stages = cli_json("plan", "bits.npy", "--metric", metric)["stages"]
+        stages = plan("bits.npy", Store.at("mfpipe.zarr"), Settings.parse({"metric": metric}), Monitor())["stages"]
         return next(stage["disk_bytes"] for stage in stages if stage["name"] == "partition")
 
     assert disk(0.5, "hamming") >= 1000 * 2048 * 4

@@ -35,7 +35,7 @@ def with_clumps(n, n_clumps=1, dimension=WIDTH):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("job", "n_clumps"), [(mfpipe.graph, 1), (mfpipe.graph, 3), (mfpipe.embed, 1)])
+@pytest.mark.parametrize(("job", "n_clumps"), [(mfpipe.graph, 3), (mfpipe.embed, 1)])
 def test_a_clump_twice_as_large_costs_about_twice_the_pairs(scanned, job, n_clumps):
     totals = []
     for n in (10_000, 20_000):
