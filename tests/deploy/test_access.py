@@ -83,6 +83,7 @@ def test_dask_in_compose_asks_for_the_volumes_key():
         assert_turns_strangers_away(address)
 
 
+@pytest.mark.slow
 def test_prefect_in_compose_asks_for_the_password(tmp_path):
     with mock.patch.dict(os.environ, variables("prefect-server")), started_prefect_server(tmp_path) as server:
         pools = f"{server.api}/work_pools/"

@@ -18,6 +18,8 @@ from mfpipe.datasets import swiss_roll
 from tests.helpers import cli, embed
 from tests.servers import background, dask_cluster, http, started_prefect_server, wait_for
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 EVERY_SECOND = "* * * * * *"
 LONG_AGO = datetime.fromtimestamp(0, UTC)

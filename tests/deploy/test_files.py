@@ -81,6 +81,7 @@ def test_the_network_policy_covers_the_dask_pods_and_names_every_peer():
             assert all(selector["matchLabels"] for selector in peer.values())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="The loopback interface is named lo on Linux.")
 def test_the_slurm_job_is_stopped_and_then_resumes(roll, roll_file, tmp_path):
     slurm = tmp_path / "slurm"

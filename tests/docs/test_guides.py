@@ -12,12 +12,15 @@ import anndata
 import h5py
 import numpy as np
 import pandas as pd
+import pytest
 import scipy.sparse as sp
 from sklearn.neighbors import KNeighborsClassifier
 
 from mfpipe.datasets import r_squared
 from tests.helpers import cli
 from tests.servers import background, dask_cluster, started_prefect_server, wait_for
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 

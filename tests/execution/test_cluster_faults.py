@@ -16,6 +16,8 @@ from mfpipe.execution.cluster import ClusterExecutor
 from tests.helpers import embed, free_port
 from tests.servers import background, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):

@@ -57,6 +57,7 @@ def test_blas_has_its_threads_back_when_the_last_task_is_not_the_first():
             assert blas_threads() == {2}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Other allocators are never changed.")
 @pytest.mark.parametrize(
     ("variables", "memory", "task", "after"),

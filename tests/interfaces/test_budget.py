@@ -11,6 +11,8 @@ from mfpipe.datasets import r_squared, swiss_roll
 from mfpipe.execution import machine
 from tests.helpers import cli, cli_json, command, embed, statuses
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("method", ["isomap", "lle"])
 def test_the_memory_that_a_refusal_names_is_enough_and_is_kept_to(method):

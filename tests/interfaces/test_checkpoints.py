@@ -41,6 +41,7 @@ def receipts():
     return {path: path.stat().st_mtime_ns for path in Path("store").glob("checkpoints/*/*/receipts/*.json")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", STAGES)
 def test_after_a_kill_only_unfinished_blocks_are_redone(stage, roll, roll_file):
     method = STAGES[stage]

@@ -12,6 +12,7 @@ import mfpipe
 from tests.helpers import cli, cli_json, command, embed
 
 
+@pytest.mark.slow
 def test_run_writes_what_python_returns_and_status_lists_it(roll, roll_file):
     summary = cli_json("run", roll_file, "-o", "out.npy", "--n-neighbors", 10)
     assert (summary["n_rows"], summary["recall"]) == (3000, 1)
@@ -23,6 +24,7 @@ def test_run_writes_what_python_returns_and_status_lists_it(roll, roll_file):
     assert "isomap: isomap, 3,000 rows by 2" in cli("status").stdout
 
 
+@pytest.mark.slow
 def test_the_command_line_overrides_a_config_file(roll_file):
     Path("job.toml").write_text('source = "roll.npy"\noutput = "out.npy"\nmethod = "lle"\nn_components = 1\n')
     assert cli_json("run", "--config", "job.toml", "--n-components", 3)["method"] == "lle"
@@ -40,6 +42,7 @@ def test_help_imports_no_numerical_library():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_bars_and_a_pipe_gets_lines(roll_file):
     assert "\x1b" not in cli("run", roll_file, "--store", "piped").stderr
     ours, theirs = os.openpty()
@@ -50,6 +53,7 @@ def test_a_terminal_gets_bars_and_a_pipe_gets_lines(roll_file):
     assert "━" in shown.decode(errors="ignore")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

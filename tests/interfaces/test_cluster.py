@@ -16,6 +16,8 @@ from tests.helpers import brief, cli, cli_json, command, embed, statuses
 from tests.jobs import paths_in_parts, solves_in_parts
 from tests.servers import dask_cluster, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client():

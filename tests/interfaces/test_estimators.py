@@ -24,6 +24,7 @@ PAIRS = [
 every_estimator = pytest.mark.parametrize("estimator", [ours for ours, _ in PAIRS])
 
 
+@pytest.mark.slow
 @every_estimator
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_own_checks_pass(estimator):
@@ -64,6 +65,7 @@ def test_the_reconstruction_error_is_scikit_learns(roll):
     assert mfpipe.Isomap(n_landmarks="all").fit(rows).reconstruction_error() == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.slow
 @every_estimator
 def test_a_grid_search_finds_the_k_that_unrolls(estimator, roll):
     step = estimator.__name__.lower()
@@ -76,6 +78,7 @@ def test_a_grid_search_finds_the_k_that_unrolls(estimator, roll):
     assert not os.listdir()
 
 
+@pytest.mark.slow
 @every_estimator
 def test_a_pickle_works_in_another_process_without_a_main_guard(estimator, roll):
     fitted = estimator().fit(roll[0][:2000])

@@ -19,6 +19,8 @@ from mfpipe.store.lease import Lease
 from tests.helpers import cli, cli_json, command, embed, statuses
 from tests.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 RUN = ("run", "roll.npy", "-o", "out.npy", "--block-rows", 200)
 
 

@@ -13,6 +13,8 @@ FLAKY_FLOW = """
 import json, mfpipe
 from mfpipe.store import Step
 
+pytestmark = pytest.mark.slow
+
 write, failures = Step.write, [OSError("flaky disk")]
 
 def flaky(step, block, outputs):

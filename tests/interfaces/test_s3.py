@@ -12,6 +12,8 @@ from mfpipe.store.lease import Lease
 from tests.helpers import cli, cli_json, embed
 from tests.servers import dask_cluster
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def fs(s3):

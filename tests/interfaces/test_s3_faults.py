@@ -16,6 +16,8 @@ from tests.helpers import embed
 from tests.proxy import proxy_to
 from tests.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def refusal(status, code):
     return status, f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()

@@ -14,8 +14,8 @@ from mfpipe.addresses import Address
 from mfpipe.cli import main
 from mfpipe.execution import connection
 from mfpipe.io import web
-from mfpipe.pipeline import runner
-from mfpipe.store import patience
+from mfpipe.pipeline import intake, runner
+from mfpipe.store import patience, root
 from tests.helpers import free_port
 from tests.web import web_server
 
@@ -32,7 +32,8 @@ OPTIONS = ("source", "output", "labels", "store", "scheduler")
 def host(monkeypatch, caplog):
     monkeypatch.setattr(web, "PAUSES", ())
     monkeypatch.setattr(patience, "PATIENCE_SECONDS", 0.1)
-    monkeypatch.setattr(patience, "FIRST_CONTACT_SECONDS", 0.1)
+    monkeypatch.setattr(intake, "FIRST_CONTACT_SECONDS", 0.1)
+    monkeypatch.setattr(root, "FIRST_CONTACT_SECONDS", 0.1)
     monkeypatch.setattr(runner, "LEAST_RETRIES", 0)
     monkeypatch.setattr(gc, "set_threshold", lambda _: None)
     monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.2)

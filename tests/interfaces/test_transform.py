@@ -31,6 +31,7 @@ def test_new_rows_land_where_scikit_learn_puts_them(roll, options, oracle):
     )
 
 
+@pytest.mark.slow
 def test_columns_go_by_name_and_ids_come_along_with_the_original_gone(roll):
     pd.DataFrame(roll[0], columns=list("xyz")).assign(key=np.arange(3000) * 7, age=1.5).to_parquet("fit.parquet")
     cli_json("run", "fit.parquet", "--columns", "x,y,z", "--id-column", "key")

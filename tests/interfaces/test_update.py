@@ -93,6 +93,7 @@ def test_a_result_from_a_plain_run_is_taken_over():
         update(n_neighbors=9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["isomap", "lle"])
 def test_a_refit_is_turned_onto_the_earlier_coordinates(method):
     write_shard(1, n=6000)

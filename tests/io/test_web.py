@@ -12,6 +12,7 @@ import zarr
 import mfpipe
 from mfpipe.io import web
 from mfpipe.io.files import File
+from mfpipe.pipeline import intake
 from tests.helpers import embed
 from tests.web import web_server
 
@@ -34,6 +35,7 @@ def assert_embeds(url):
     np.testing.assert_allclose(embed(url, method="pca", replace=True), embed(ROWS, method="pca"), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("server", SERVERS)
 @pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.csv", "x.parquet", "x.h5"])
 def test_a_url_gives_the_files_result(name, server):
@@ -74,7 +76,8 @@ def test_a_passing_fault_loses_no_bytes(ranges):
         assert opened.read() == Path("x.csv").read_bytes()
 
 
-def test_a_refusal_is_named_and_a_fault_of_the_server_is_not_blamed_on_the_input():
+def test_a_refusal_is_named_and_a_fault_of_the_server_is_not_blamed_on_the_input(monkeypatch):
+    monkeypatch.setattr(intake, "FIRST_CONTACT_SECONDS", 0.5)
     with web_server() as host, pytest.raises(mfpipe.InputError, match="does not exist"):
         mfpipe.embed(f"http://{host}/missing.npy")
     with web_server(login="me:word") as host, pytest.raises(mfpipe.InputError, match="permission denied"):

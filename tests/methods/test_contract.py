@@ -36,6 +36,7 @@ def as_good(rows, found, expected):
     return trustworthiness(rows[::4], found[::4]) > trustworthiness(rows[::4], expected[::4]) - 0.03
 
 
+@pytest.mark.slow
 @every_method
 def test_six_points_on_an_arc_come_in_order(method):
     angles = np.linspace(0, np.pi / 2, 6)
@@ -48,6 +49,7 @@ def test_six_points_on_an_arc_come_in_order(method):
         assert (steps > 0).all()
 
 
+@pytest.mark.slow
 @every_method
 def test_workers_change_nothing_and_blocks_or_sparse_storage_only_the_rounding(method, roll, usual):
     expected = usual(method)
@@ -68,6 +70,7 @@ def test_identical_rows_share_coordinates(method, roll, usual):
         np.testing.assert_allclose(found[:3000], usual(method), atol=1e-3 * found.std())
 
 
+@pytest.mark.slow
 @every_method
 def test_a_run_cut_off_again_and_again_ends_in_the_same_bits(method, roll):
     options = brief(method) | {"block_rows": 600}
@@ -77,6 +80,7 @@ def test_a_run_cut_off_again_and_again_ends_in_the_same_bits(method, roll):
     assert set(statuses(plan(roll[0], Store.at("store"), Settings(**options), Monitor())).values()) == {"reused"}
 
 
+@pytest.mark.slow
 @every_method
 def test_a_sample_gives_nearly_the_embedding_of_all_rows(method, roll, usual):
     found = embed(roll[0], fit_rows=2800, **brief(method))
@@ -89,6 +93,7 @@ def test_too_little_memory_is_refused(method, roll):
         embed(roll[0], method=method, memory="250MiB", store="store")
 
 
+@pytest.mark.slow
 def test_methods_that_share_a_store_keep_their_own_answers(roll, usual):
     for method in get_args(MethodName):
         np.testing.assert_array_equal(embed(roll[0], store="store", **brief(method)), usual(method), method)

@@ -18,6 +18,7 @@ def test_exact_isomap_is_scikit_learns(roll, n):
     np.testing.assert_allclose(np.abs(ours), np.abs(theirs), atol=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["digits", "fashion"])
 def test_landmarks_stay_close_to_exact_isomap_on_real_data(name):
     if name == "fashion" and not FASHION.exists():

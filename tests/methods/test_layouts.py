@@ -23,6 +23,7 @@ def test_new_digits_land_among_their_kind(method, d):
     assert classifier.score(result.transform(DIGITS[1::2]), LABELS[1::2]) > 0.95
 
 
+@pytest.mark.slow
 def test_tsne_keeps_neighbours_as_well_as_scikit_learns():
     rows = DIGITS[:700]
     theirs = trustworthiness(rows, TSNE(random_state=0).fit_transform(rows))
@@ -38,6 +39,7 @@ def test_umap_has_the_published_curve_and_min_dist_spreads_the_points():
     assert gaps[1] > 3 * gaps[0]
 
 
+@pytest.mark.slow
 @both
 def test_one_seed_gives_one_result_on_any_number_of_threads_and_another_seed_another(method):
     rows = swiss_roll(9000 if method == "tsne" else 30_000)[0]
@@ -57,6 +59,7 @@ def test_tsne_takes_its_perplexity_from_the_rows_within_a_radius():
     assert 15 < mfpipe.embed(swiss_roll(1000)[0], method="tsne", radius=6.0).summary["perplexity"] < 30
 
 
+@pytest.mark.slow
 @both
 def test_pieces_stay_apart_and_the_report_warns_of_what_the_picture_cannot_show(method, tmp_path):
     result = mfpipe.embed(np.vstack([DIGITS[:400], DIGITS[:300] + 100]), method=method)

@@ -30,6 +30,7 @@ def test_a_large_roll_is_unrolled():
     assert r_squared(embed(rows, method="lle"), truth) >= 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
 def test_the_quick_krylov_solve_holds_up_on_real_data(monkeypatch):
     monkeypatch.delattr("scipy.sparse.linalg.lsqr")

@@ -27,6 +27,7 @@ DIGITS, LABELS = load_digits(return_X_y=True)
 SEEN, UNSEEN = DIGITS[::2], DIGITS[1::2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["autoencoder", "vae"])
 def test_held_out_digits_are_rebuilt_far_better_than_by_pca(method):
     errors = [
@@ -36,6 +37,7 @@ def test_held_out_digits_are_rebuilt_far_better_than_by_pca(method):
     assert errors[0] < 0.75 * errors[1]
 
 
+@pytest.mark.slow
 def test_contrastive_coordinates_tell_new_digits_apart():
     result = mfpipe.embed(SEEN, method="contrastive", max_steps=400)
     assert (
@@ -52,6 +54,7 @@ def test_contrastive_sees_wide_sparse_rows_through_their_principal_axes():
     assert classifier.score(result.transform(rows[1400:]), kinds[1400:]) > 0.98
 
 
+@pytest.mark.slow
 def test_the_flow_beats_a_gaussian_and_its_samples_lie_near_the_sheet(roll):
     result, new = mfpipe.embed(roll[0], method="normalizing-flow", max_steps=600), swiss_roll(1000, part=1)[0]
     gaussian, sheet = (
@@ -62,6 +65,7 @@ def test_the_flow_beats_a_gaussian_and_its_samples_lie_near_the_sheet(roll):
     assert np.median(sheet.query(result.sample(1000))[0]) < 0.2 * np.median(sheet.query(gaussian.rvs(1000))[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("unit", "thinness"), [(1, 0.5), (1e-9, 0.5), (1, 0.01)])
 def test_the_density_adds_up_to_one_in_the_users_units(unit, thinness):
     rows = np.random.default_rng(0).standard_normal((500, 2))
@@ -72,6 +76,7 @@ def test_the_density_adds_up_to_one_in_the_users_units(unit, thinness):
     assert densities.sum() * np.prod(0.1 * sides) == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_command_line_writes_densities_and_seeded_samples(roll):
     pd.DataFrame(roll[0], columns=list("xyz")).to_parquet("roll.parquet")
     cli_json("run", "roll.parquet", "--method", "normalizing-flow", "--max-steps", 10, "-o", "out.parquet")
@@ -80,16 +85,18 @@ def test_the_command_line_writes_densities_and_seeded_samples(roll):
     np.testing.assert_allclose(pd.read_parquet("out.parquet")["log_density"], result.log_density(roll[0]))
     np.testing.assert_allclose(drawn[list("xyz")], result.sample(70, seed=4))
     assert not np.allclose(drawn, result.sample(70))
-    with pytest.raises(mfpipe.InputError, match="vae or normalizing-flow"):
+    with pytest.raises(mfpipe.InputError, match="'vae' or 'normalizing-flow'"):
         mfpipe.embed(roll[0], method="pca").sample(5)
 
 
+@pytest.mark.slow
 def test_training_stops_when_the_held_out_loss_does():
     found = mfpipe.embed(np.random.default_rng(0).standard_normal((400, 12)), method="autoencoder").summary
     assert found["stopped_early"]
     assert found["steps"] <= 3000
 
 
+@pytest.mark.slow
 def test_training_that_is_cut_off_ends_in_the_same_bits_and_leaves_torch_as_it_was():
     state, threads = torch.get_rng_state(), torch.get_num_threads()
     found, attempts = interrupted(SEEN[:300], 1, "train", method="vae", max_steps=450)
@@ -126,6 +133,7 @@ def test_a_gpu_is_used_and_learns_as_much(method):
     assert found[0]["held_out_loss"] == pytest.approx(found[1]["held_out_loss"], abs=0.15)
 
 
+@pytest.mark.slow
 def test_without_torch_the_error_gives_the_command_and_other_methods_run(roll_file):
     program = "import sys; sys.modules['torch'] = None; from mfpipe.cli import main; main()"
     run = partial(subprocess.run, capture_output=True, text=True)

@@ -12,6 +12,7 @@ from mfpipe.datasets import r_squared, roll_with_strays, swiss_roll, uneven_shee
 from tests.helpers import embed, interrupted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", LLE_FAMILY)
 def test_a_noisy_sheet_is_unrolled_and_so_are_its_new_rows(method):
     (rows, truth), (new, new_truth) = (swiss_roll(n, noise=0.2, part=n) for n in (8000, 500))
@@ -48,6 +49,7 @@ def test_common_strays_make_no_short_circuit(method, seed):
     assert (result.summary["n_pieces"], result.summary["findings"]) == (1, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("abrupt", "method"), [(False, "isomap"), (True, "isomap"), (True, "ltsa")])
 def test_a_sheet_whose_density_varies_a_thousand_times_stays_whole(abrupt, method):
     rows, truth = uneven_sheet(30_000, abrupt=abrupt, seed=2)
@@ -56,6 +58,7 @@ def test_a_sheet_whose_density_varies_a_thousand_times_stays_whole(abrupt, metho
     assert r_squared(result.to_numpy(), truth) >= 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [*LLE_FAMILY, "laplacian", "diffusion"])
 def test_a_few_loosely_tied_rows_do_not_take_an_axis(method):
     rng = np.random.default_rng(0)
@@ -67,6 +70,7 @@ def test_a_few_loosely_tied_rows_do_not_take_an_axis(method):
         assert middle_spread(embed(rows, method=method, reg=1e-3)) < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
 @pytest.mark.parametrize("method", ["ltsa", "hessian-lle"])
 def test_images_do_not_collapse_and_are_told_apart_better_than_by_pca(method):

@@ -20,6 +20,7 @@ def result(request):
     return mfpipe.embed(np.vstack([ROWS, ROWS[0] + 2]), **brief(request.param))  # The last row is a stray.
 
 
+@pytest.mark.slow
 def test_held_out_rows_are_placed_as_well_as_fitted_ones(result):
     both = np.vstack([result.embedding[:-1], result.transform(NEW)])
     fit = np.linalg.lstsq(np.column_stack([both[:11_000], np.ones(11_000)]), TRUTH)[0]

@@ -18,6 +18,7 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.mark.slow
 @every_method
 @pytest.mark.parametrize(("scale", "offset"), [(1, 1e9), (1e-30, 0), (1e-200, 0), (1e200, 0), (1e25, 1e31)])
 def test_origin_and_units_change_only_the_scale(method, roll, scale, offset):
@@ -25,6 +26,7 @@ def test_origin_and_units_change_only_the_scale(method, roll, scale, offset):
     assert disparity(moved / np.abs(moved).max(), embed(roll[0], method=method)) < 1e-6
 
 
+@pytest.mark.slow
 @every_method
 @pytest.mark.parametrize("extra", ["zeros", "tripled nearly", "twenty times nearly", "one row nearly"])
 def test_copies_and_near_copies_leave_the_others_alone(method, roll, rng, extra):
@@ -89,6 +91,7 @@ def test_each_piece_has_its_own_shape_and_place_and_lone_rows_lie_outside(method
         assert all((high < other[0]).any() or (low > other[1]).any() for other in boxes[:piece])
 
 
+@pytest.mark.slow
 @every_method
 def test_the_alternatives_to_keeping_every_piece(method, scattered, roll):
     rows, _, labels = scattered
@@ -107,6 +110,7 @@ def test_many_small_clusters_are_all_pieces(method, rng):
     assert np.isfinite(result.embedding[:]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(("n_columns", "share"), [(3, 0.005), (3, 0.01), (32, 0.005)])
 def test_strays_make_no_short_circuit(seed, n_columns, share):
@@ -138,6 +142,7 @@ def test_a_ring_uses_no_negative_eigenvalue(n_landmarks):
     assert power.argmax(axis=0).tolist() == [1, 1, 3]
 
 
+@pytest.mark.slow
 @every_method
 @pytest.mark.parametrize("form", [np.array, sp.csr_array])
 def test_skipped_rows_keep_their_places(method, roll, form):
@@ -170,6 +175,7 @@ def test_nothing_to_embed_is_refused_with_its_cause(method, rows, cause):
         embed(rows, method=method)
 
 
+@pytest.mark.slow
 @every_method
 @pytest.mark.parametrize("sampling", ["even", "random"])
 def test_a_curve_is_one_piece_in_order(method, sampling, rng):

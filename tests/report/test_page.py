@@ -18,6 +18,8 @@ from mfpipe.report import picture
 from mfpipe.report.picture import draw_embedding
 from tests.helpers import cli
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "</script><script>document.title='run'</script><b>$\\x$"
 
 

@@ -49,6 +49,7 @@ def uses(result, rows):
     return [result.transform("new.npy"), result.inverse_transform("axes.npy"), result.evaluate()["trustworthiness"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("obstacle", ["EROFS", "EACCES", "ENOSPC", "writer"])
 def test_a_result_is_used_without_writing_to_its_store(rows, obstacle, temporary, monkeypatch):
     result = mfpipe.embed(rows, store="store")

@@ -109,6 +109,7 @@ def read(name, step):
     return np.concatenate([dense(part) for part in parts])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [npy, npz, hdf5, zarr_array, annotated, folder])
 @settings(max_examples=15)
 @given(x=arrays(), step=st.integers(3, 30), data=st.data())

@@ -32,6 +32,7 @@ READERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", READERS)
 def test_every_format_holds_the_same_coordinates(result, suffix):
     assert cli("export", "-o", f"new/out.{suffix}").returncode == 0
@@ -58,6 +59,7 @@ def test_h5ad_has_the_graph_where_scanpy_looks(result, roll):
     assert weights.max() == 1
 
 
+@pytest.mark.slow
 def test_h5ad_has_umap_learns_weights_even_among_copies(roll):
     from umap.umap_ import fuzzy_simplicial_set
 

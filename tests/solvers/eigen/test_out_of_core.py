@@ -33,6 +33,7 @@ def test_fronts_leave_the_schur_complement_and_solve_both_ways(seed, n, share, s
         np.testing.assert_allclose(vectors @ (full if transposed else full.T), right, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["lle", "ltsa", "diffusion"])
 def test_a_factor_in_parts_gives_the_eigenvectors_of_one(method, roll):
     with solves_in_parts(5000):
@@ -44,6 +45,7 @@ def test_a_factor_in_parts_gives_the_eigenvectors_of_one(method, roll):
     np.testing.assert_allclose(found.embedding[:], whole.embedding[:], atol=1e-3 * whole.embedding[:].std())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "solver"), [("lle", "iterative"), ("laplacian", "iterative"), ("lle", "direct")])
 def test_a_thick_directed_graph_in_parts_gives_the_same(method, solver):
     with solves_in_parts(5000):

@@ -12,6 +12,7 @@ RNG = np.random.default_rng(0)
 BAR = np.hstack([RNG.random((6000, 3)) * [9, 1.5, 1], 0.03 * RNG.standard_normal((6000, 20))])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["hessian-lle", "laplacian", "lle"])
 def test_few_steps_give_the_factors_answer_in_the_same_bits_on_any_threads(method, monkeypatch):
     monkeypatch.setattr(multigrid, "WORTH_A_THREAD", 1000)

@@ -32,18 +32,21 @@ DATA = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DATA)
 def test_recall_holds_against_brute_force(name):
     rows = DATA[name](np.random.default_rng(0))
     assert true_recall(rows, mfpipe.graph(rows)) >= 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["cosine", "correlation", "manhattan"])
 def test_recall_holds_under_other_metrics(metric):
     rows = curved(np.random.default_rng(0)) + 0.3
     assert true_recall(rows, mfpipe.graph(rows, metric=metric), metric.replace("manhattan", "cityblock")) >= 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recall", [0.7, 0.99, 1])
 def test_the_reported_recall_is_the_true_one(recall):
     import scipy.sparse as sp

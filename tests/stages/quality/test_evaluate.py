@@ -132,6 +132,7 @@ def test_the_dimension_feeds_a_fit_that_reuses_its_search():
     assert mfpipe.embed(helix(2000), method="pca", n_components="auto").embedding.shape == (2000, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "options", "expected"),
     [
@@ -157,6 +158,7 @@ def test_each_fault_gets_its_finding(rows, options, expected):
     ) or options.get("method") == "pca"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", get_args(MethodName))
 def test_every_method_can_be_scored_with_rows_missing(method, roll):
     rows = np.vstack([roll[0][:1200], np.full((1, 3), np.nan), roll[0][:50]])
