@@ -1,5 +1,6 @@
 """What a stage will take, projected from the size of the job. docs/scale.md gives the formulas."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,7 @@ class Size:
     cut: float = 0
     diameter: float = 0
     flat: bool = False
+    index_bytes: float = 0  # Of the codes and links, if the neighbours were found by a graph search.
 
     @property
     def room(self) -> float:
@@ -49,11 +51,12 @@ class Size:
 
 @dataclass(frozen=True)
 class Cost:
-    """In bytes. A process peaks at its base + shared + cache + task * (tasks at once)."""
+    """In bytes. A process peaks at its base + shared + index + cache + task * (tasks at once)."""
 
     task: float = 0
     shared: float = 0  # Held once in a process, however many tasks run.
     cache: float = 0  # Helps if there is room for it.
+    index: float = 0  # A search index, held if there is room for all of it, and read in parts if not.
     disk: float = 0
     scratch: float = 0  # Disk that is freed when the stage ends.
     estimate: bool = False  # Whether it depends on a graph that does not exist yet.
@@ -75,13 +78,16 @@ class Limits:
 
     tasks: int
     cache: int
+    index: int = 0
 
     @classmethod
     def within(cls, size: Size, cost: Cost) -> Limits:
         spare = size.room + LEAST_CACHE - cost.shared
+        index = math.ceil(cost.index) if cost.index + cost.task + LEAST_CACHE <= spare else 0
+        spare -= index
         tasks = int(max(1, min(size.threads, spare // max(cost.task, 1))))
         wanted = min(max(cost.cache, RECEIPT_BYTES), CACHE_BYTES * max(1, tasks // 2))
-        return cls(tasks, int(max(LEAST_CACHE, min(wanted, spare - tasks * cost.task))))
+        return cls(tasks, int(max(LEAST_CACHE, min(wanted, spare - tasks * cost.task))), index)
 
     def peak(self, size: Size, cost: Cost) -> int:
-        return int(size.base + cost.shared + self.tasks * cost.task + self.cache)
+        return int(size.base + cost.shared + self.index + self.tasks * cost.task + self.cache)

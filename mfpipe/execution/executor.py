@@ -47,6 +47,7 @@ def run_task(task: Task, limits: Limits, block: int) -> Any:
         _running += 1
     try:
         cache.blocks.resize(limits.cache)
+        cache.index.limit = limits.index
         with single_threaded():
             return task(block)
     finally:
@@ -57,6 +58,7 @@ def run_task(task: Task, limits: Limits, block: int) -> Any:
 
 def forget_cached() -> None:
     cache.resident.clear()
+    cache.index.clear()
     cache.blocks.clear()
     trim()
 

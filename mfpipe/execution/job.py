@@ -1,11 +1,12 @@
 """What a stage is given to do its work with."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from mfpipe.arrays import tiles
 from mfpipe.errors import InputError
 from mfpipe.execution.cost import MIB, Cost, Limits, Size
 from mfpipe.execution.executor import Executor
@@ -35,6 +36,25 @@ class Job:
         self._run(name, partial(_store_outputs, step, task, args), blocks, n_blocks, step.remember)
         if keep:
             self.keep(name, n_blocks)
+        return step
+
+    def map_batches(
+        self, name: str, n_blocks: int, batch: int, task: Callable[..., Iterable[Outputs]], *args: Any
+    ) -> Step:
+        """As `map` without `keep`, but `task(*args, blocks)` gives the outputs of up to `batch` blocks.
+
+        This is for tasks that read much besides their own blocks. A block's outputs must not depend on its batch.
+        """
+        step = self.checkpoint.step(name)
+        finished = step.finished()
+        blocks = [block for block in range(n_blocks) if block not in finished]
+        batches = [blocks[span] for span in tiles(len(blocks), batch)]
+
+        def remember(number: int, receipts: list[Receipt]) -> None:
+            for block, receipt in zip(batches[number], receipts, strict=True):
+                step.remember(block, receipt)
+
+        self._run(name, partial(_store_batch, step, task, args, batches), list(range(len(batches))), len(batches), remember)
         return step
 
     def keep(self, name: str, n_blocks: int) -> None:
@@ -87,6 +107,13 @@ class Job:
 
 def _store_outputs(step: Step, task: Callable[..., Outputs], args: tuple[Any, ...], block: int) -> Receipt:
     return step.write(block, task(*args, block))
+
+
+def _store_batch(
+    step: Step, task: Callable[..., Iterable[Outputs]], args: tuple[Any, ...], batches: list[list[int]], number: int
+) -> list[Receipt]:
+    blocks = batches[number]
+    return [step.write(block, outputs) for block, outputs in zip(blocks, task(*args, blocks), strict=True)]
 
 
 def _without_block(task: Callable[..., Outputs], args: tuple[Any, ...], block: int) -> Outputs:

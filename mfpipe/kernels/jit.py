@@ -36,16 +36,25 @@ def in_every_lane(builder: Any, vector: Any, number: Any) -> Any:
     return builder.shuffle_vector(alone, alone, ir.VectorType(word, vector.count)(None))
 
 
+def array_data(context: Any, builder: Any, signature: Any, arguments: Any, position: int) -> Any:
+    """For intrinsics: a pointer to the first element of an argument."""
+    return context.make_array(signature.args[position])(context, builder, arguments[position]).data
+
+
+def call_llvm(builder: Any, name: str, result_type: Any, *operands: Any) -> Any:
+    """For intrinsics: call one of LLVM's own."""
+    signature = ir.FunctionType(result_type, [each.type for each in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), operands)
+
+
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """Start loading `array[index]` into the cache. An index out of range is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        data, word = array_data(context, builder, signature, arguments, 0), ir.IntType(32)
         address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, word(0), word(3), word(1)])  # For reading, into every level, as data.
+        # For reading, into every level, as data.
+        call_llvm(builder, "prefetch.p0", ir.VoidType(), address, word(0), word(3), word(1))
 
     return numba.void(array, numba.uint64), generate
 

@@ -46,6 +46,7 @@ class Resident:
     """One large value that all the tasks of a step use, such as a whole graph. It is built once in each process."""
 
     def __init__(self) -> None:
+        self.limit = 0  # In bytes, for callers that can do without holding their value.
         self._held: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
@@ -62,3 +63,4 @@ class Resident:
 
 blocks = BlockCache(limit=256 * 2**20)
 resident = Resident()
+index = Resident()  # A search index, which a stage may hold beside its resident value.

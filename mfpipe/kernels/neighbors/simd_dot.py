@@ -1,4 +1,4 @@
-"""Which inner products of a few rows with a strip of others are not negative, without ever storing the products.
+"""Which inner products of a few rows with a strip of others pass a threshold.
 
 BLAS writes every product to memory, to be read back and compared. On rows as short as sketches, that takes longer than
 multiplying. This keeps them in registers. It is written in LLVM's vector types, which every processor can run.
@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
-from mfpipe.kernels.jit import in_every_lane
+from mfpipe.kernels.jit import array_data, call_llvm, in_every_lane
 
 _CHOSEN = vars(numba.config)["CPU_FEATURES"]  # Set by users who want a portable cache.
 _FEATURES = (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
@@ -44,77 +44,116 @@ def _signs(typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, 
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows, lines, found = (
-            context.make_array(signature.args[at])(context, builder, arguments[at]) for at in (0, 2, 5)
-        )
-        (_, first, _, strip, n_packed, _), width = arguments, builder.extract_value(rows.shape, 1)
-        index = width.type
-        sums, partial = ([cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(2 * ROWS)] for _ in range(2))
-        start = cgutils.alloca_once_value(builder, index(0))
-
-        def update(sums: list[Any], column: Any, combine: Callable[[Any, Any, Any], Any]) -> None:
-            """Each sum becomes combine(itself, its half of the strip's line, its row's number)."""
-            line = builder.mul(builder.add(builder.mul(strip, width), column), index(2))
-            halves = builder.bitcast(lines.data, _FLOATS.as_pointer())
-            lanes = [builder.load(builder.gep(halves, [builder.add(line, index(half))]), align=4) for half in (0, 1)]
-            for at, total in enumerate(sums):
-                place = builder.add(builder.mul(width, builder.add(first, index(at // 2))), column)
-                spread = in_every_lane(builder, _FLOATS, builder.load(builder.gep(rows.data, [place])))
-                builder.store(combine(builder.load(total), lanes[at % 2], spread), total)
-
-        def in_words(combine: Callable[..., Any]) -> Callable[..., Any]:
-            return lambda *given: builder.bitcast(
-                combine(builder, *(builder.bitcast(each, _WORDS) for each in given)), _FLOATS
-            )
-
-        def scale(total: Any, lanes: Any, spread: Any) -> Any:
-            return builder.fmul(builder.fmul(builder.sitofp(builder.bitcast(total, _WORDS), _FLOATS), lanes), spread)
-
-        def add_floats(total: Any, lanes: Any, spread: Any) -> Any:
-            return builder.fadd(total, builder.fmul(lanes, spread, flags=("contract",)), flags=("contract",))
-
-        if MULTIPLIES_BYTES:
-            with builder.if_then(builder.icmp_signed(">", n_packed, index(0))):
-                with cgutils.for_range_slice(builder, index(0), n_packed, index(STRETCH // 4 + 1)) as (head, _):
-                    end = builder.add(head, index(STRETCH // 4 + 1))
-                    end = builder.select(builder.icmp_signed("<", end, n_packed), end, n_packed)
-                    update(partial, head, lambda _, lanes, spread: spread)
-                    with cgutils.for_range(builder, end, start=builder.add(head, index(1))) as loop:
-                        update(partial, loop.index, in_words(_add_bytes))
-                    for total, part in zip(sums, partial, strict=True):
-                        builder.store(in_words(_add_stretch)(builder.load(total), builder.load(part)), total)
-                update(sums, n_packed, scale)
-                builder.store(builder.add(n_packed, index(1)), start)
-        with cgutils.for_range(builder, width, start=builder.load(start)) as loop:
-            update(sums, loop.index, add_floats)
-
+        sums = _multiply(context, builder, signature, arguments)
         # An unordered comparison is true for NaN, so a sum that overflowed keeps its pair.
-        any_set = _WORD(0)
-        for row in range(ROWS):
-            low, high = (
-                builder.fcmp_unordered(">=", builder.load(sums[2 * row + half]), _FLOATS(None)) for half in (0, 1)
-            )
-            both = builder.shuffle_vector(low, high, ir.VectorType(_WORD, STRIP)(list(range(STRIP))))
-            mask = builder.zext(builder.bitcast(both, ir.IntType(STRIP)), _WORD)
-            builder.store(mask, builder.gep(found.data, [_WORD(row)]))
-            any_set = builder.or_(any_set, mask)
-        return builder.icmp_unsigned("!=", any_set, _WORD(0))
+        passed = [builder.fcmp_unordered(">=", total, _FLOATS(None)) for total in sums]
+        return _write_masks(builder, passed, array_data(context, builder, signature, arguments, 5))
 
     return numba.boolean(left, numba.int64, strips, numba.int64, numba.int64, masks), generate
 
 
+def _products_over(
+    typing_context: Any,
+    left: Any,
+    first: Any,
+    strips: Any,
+    strip: Any,
+    n_packed: Any,
+    masks: Any,
+    row_floors: Any,
+    lane_floors: Any,
+    products: Any,
+) -> Any:
+    """As `signs`, but a bit is set if its product exceeds `row_floors[first + i]` or `lane_floors[strip, j]`.
+
+    The products are written to the float32 `products`, of shape (ROWS, STRIP).
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums = _multiply(context, builder, signature, arguments)
+        masks, row_floors, lane_floors, products = (
+            array_data(context, builder, signature, arguments, at) for at in (5, 6, 7, 8)
+        )
+        lane_floors, products = (builder.bitcast(each, _FLOATS.as_pointer()) for each in (lane_floors, products))
+        first, strip, index = arguments[1], arguments[3], arguments[1].type
+        halves = [builder.add(builder.mul(strip, index(2)), index(half)) for half in (0, 1)]
+        of_lanes = [builder.load(builder.gep(lane_floors, [half]), align=4) for half in halves]
+        passed = []
+        for at, total in enumerate(sums):
+            of_row = builder.load(builder.gep(row_floors, [builder.add(first, index(at // 2))]))
+            floors = in_every_lane(builder, _FLOATS, of_row), of_lanes[at % 2]
+            passed.append(builder.or_(*(builder.fcmp_ordered(">", total, floor) for floor in floors)))
+            builder.store(total, builder.gep(products, [index(at)]), align=4)
+        return _write_masks(builder, passed, masks)
+
+    given = left, numba.int64, strips, numba.int64, numba.int64, masks, row_floors, lane_floors, products
+    return numba.boolean(*given), generate
+
+
+def _multiply(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """The products of ROWS rows with a strip, in two registers for each row. The first five arguments are `signs`'s."""
+    rows, lines = (context.make_array(signature.args[at])(context, builder, arguments[at]) for at in (0, 2))
+    (_, first, _, strip, n_packed), width = arguments[:5], builder.extract_value(rows.shape, 1)
+    index = width.type
+    sums, partial = ([cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(2 * ROWS)] for _ in range(2))
+    start = cgutils.alloca_once_value(builder, index(0))
+
+    def update(sums: list[Any], column: Any, combine: Callable[[Any, Any, Any], Any]) -> None:
+        """Each sum becomes combine(itself, its half of the strip's line, its row's number)."""
+        line = builder.mul(builder.add(builder.mul(strip, width), column), index(2))
+        halves = builder.bitcast(lines.data, _FLOATS.as_pointer())
+        lanes = [builder.load(builder.gep(halves, [builder.add(line, index(half))]), align=4) for half in (0, 1)]
+        for at, total in enumerate(sums):
+            place = builder.add(builder.mul(width, builder.add(first, index(at // 2))), column)
+            spread = in_every_lane(builder, _FLOATS, builder.load(builder.gep(rows.data, [place])))
+            builder.store(combine(builder.load(total), lanes[at % 2], spread), total)
+
+    def in_words(combine: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *given: builder.bitcast(
+            combine(builder, *(builder.bitcast(each, _WORDS) for each in given)), _FLOATS
+        )
+
+    def scale(total: Any, lanes: Any, spread: Any) -> Any:
+        return builder.fmul(builder.fmul(builder.sitofp(builder.bitcast(total, _WORDS), _FLOATS), lanes), spread)
+
+    def add_floats(total: Any, lanes: Any, spread: Any) -> Any:
+        return builder.fadd(total, builder.fmul(lanes, spread, flags=("contract",)), flags=("contract",))
+
+    if MULTIPLIES_BYTES:
+        with builder.if_then(builder.icmp_signed(">", n_packed, index(0))):
+            with cgutils.for_range_slice(builder, index(0), n_packed, index(STRETCH // 4 + 1)) as (head, _):
+                end = builder.add(head, index(STRETCH // 4 + 1))
+                end = builder.select(builder.icmp_signed("<", end, n_packed), end, n_packed)
+                update(partial, head, lambda _, lanes, spread: spread)
+                with cgutils.for_range(builder, end, start=builder.add(head, index(1))) as loop:
+                    update(partial, loop.index, in_words(_add_bytes))
+                for total, part in zip(sums, partial, strict=True):
+                    builder.store(in_words(_add_stretch)(builder.load(total), builder.load(part)), total)
+            update(sums, n_packed, scale)
+            builder.store(builder.add(n_packed, index(1)), start)
+    with cgutils.for_range(builder, width, start=builder.load(start)) as loop:
+        update(sums, loop.index, add_floats)
+    return [builder.load(total) for total in sums]
+
+
+def _write_masks(builder: Any, passed: list[Any], masks: Any) -> Any:
+    """Join each row's two registers of comparisons into one mask, and say whether any bit is set."""
+    any_set = _WORD(0)
+    for row in range(ROWS):
+        both = builder.shuffle_vector(*passed[2 * row : 2 * row + 2], ir.VectorType(_WORD, STRIP)(list(range(STRIP))))
+        mask = builder.zext(builder.bitcast(both, ir.IntType(STRIP)), _WORD)
+        builder.store(mask, builder.gep(masks, [_WORD(row)]))
+        any_set = builder.or_(any_set, mask)
+    return builder.icmp_unsigned("!=", any_set, _WORD(0))
+
+
 def _add_bytes(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     """Add to each word of `sums` the four products of its bytes in the others. Without VNNI, each half takes two."""
-
-    def call(name: str, kind: Any, *operands: Any) -> Any:
-        signature = ir.FunctionType(kind, [each.type for each in operands])
-        return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}"), operands)
-
     if _VNNI:
-        return call(f"avx512.vpdpbusd.{16 * STRIP}", _WORDS, sums, unsigned, signed)
+        return call_llvm(builder, f"x86.avx512.vpdpbusd.{16 * STRIP}", _WORDS, sums, unsigned, signed)
     octets, shorts = ir.VectorType(ir.IntType(8), 2 * STRIP), ir.VectorType(ir.IntType(16), STRIP)
     name = "avx2.pmadd.ub.sw" if STRIP == 16 else "avx512.pmaddubs.w.512"
-    pairs = call(name, shorts, builder.bitcast(unsigned, octets), builder.bitcast(signed, octets))
+    pairs = call_llvm(builder, f"x86.{name}", shorts, builder.bitcast(unsigned, octets), builder.bitcast(signed, octets))
     return builder.add(builder.bitcast(sums, shorts), pairs)
 
 
@@ -140,4 +179,5 @@ def _lowest_bit(typing_context: Any, mask: Any) -> Any:
 
 
 signs: Any = intrinsic(_signs)
+products_over: Any = intrinsic(_products_over)
 lowest_bit: Any = intrinsic(_lowest_bit)

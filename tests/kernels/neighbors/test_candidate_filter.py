@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from mfpipe.kernels.neighbors.candidate_filter import BYTE_WIDTHS, cells_to_probe, nearest_row, within_reach
+from mfpipe.kernels.neighbors.candidate_filter import cells_to_probe, nearest_row, within_reach
+from mfpipe.kernels.neighbors.lifting import BYTE_WIDTHS
 
 cases = (
     st.integers(0, 2**31),

@@ -1,0 +1,151 @@
+"""Build the index that a graph search walks: a code for each stored row, and links to rows near it."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from mfpipe.arrays import Array, groups, offsets, run_of, tiles
+from mfpipe.execution import MIB, Job
+from mfpipe.execution.shuffle import Columns, Shuffled, shuffle
+from mfpipe.kernels.neighbors.beam_search import N_LINKS
+from mfpipe.kernels.neighbors.leaves import choose_links, empty_lists, merge_lists, nearest_leaders, search_bucket
+from mfpipe.kernels.neighbors.quantizer import Quantizer, encode, encode_queries
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.neighbors.graph_search import GraphIndex, quantizer_of
+from mfpipe.store import Outputs, Step
+
+ROWS_PER_LEADER = 80
+MOST_LEADERS = 4096  # Every row meets every leader. Past this, the buckets grow and their leaves do the dividing.
+BUCKETS_PER_ROW = 8
+KEPT_PER_BUCKET = 8  # Neighbours that a row takes from each of its buckets.
+LIST_LENGTH = 24  # Of the lists from which links are chosen.
+FORWARD_LINKS = 16
+TASK_BYTES = 24 * MIB  # Of the buckets that one task searches.
+FINE_STEPS = 15  # Codes of 4 bits do if nearly every row's k-th neighbour is this many steps away: a 4% error.
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """A leader whose rows would overfill a task has several buckets, and deals its rows among them."""
+
+    first_buckets: Array  # Of each leader, and the number of buckets.
+    tasks: Array  # Of each bucket.
+
+    def of(self, ids: Array, leaders: Array) -> Array:
+        return self.first_buckets[leaders] + ids % np.diff(self.first_buckets)[leaders]
+
+
+def fit_model(cells: Cells, sample_ids: Array, farthest: Array, seed: int) -> Outputs:
+    """The quantizer, the leaders and the planes of a code, given some rows' distances to their k-th neighbours."""
+    rng = np.random.default_rng([seed, 2])
+    # The leaders' values are bounded too, so that a task on wide rows stays within its memory.
+    count = min(cells.n_rows // ROWS_PER_LEADER, MOST_LEADERS, 2**22 // cells.n_columns)
+    leader_ids = rng.choice(cells.n_rows, max(count, 2 * BUCKETS_PER_ROW), replace=False)
+    leaders, sample = np.split(cells.gather(np.concatenate([leader_ids, sample_ids])), [len(leader_ids)])
+    quantizer = Quantizer.fit(leaders, rng)
+    is_fine = np.mean(farthest > FINE_STEPS * quantizer.steps(sample, planes=1)) >= 0.95
+    return vars(quantizer) | {
+        "leaders": quantizer.rotate(leaders),
+        "leader_ids": leader_ids.astype(np.int32),
+        "planes": 1 if is_fine else 2,
+    }
+
+
+def build_index(job: Job, cells: Cells, model: Step, seed: int) -> GraphIndex:
+    """Encode the rows, and link each to the nearest that it meets in its buckets."""
+    n_blocks = cells.n_blocks
+    codes = job.map("codes", n_blocks, _encode_block, cells, model)
+    plan = job.once("buckets", _plan_buckets, model, codes, n_blocks, keep=False)
+    buckets = Buckets(*plan.outputs(0, "first_buckets", "tasks"))
+    n_tasks = int(buckets.tasks[-1]) + 1
+    members = shuffle(job, "members", n_blocks, n_tasks, partial(_send_members, cells, codes, buckets))
+    met = shuffle(job, "leaves", n_tasks, n_blocks, partial(_search_buckets, cells, model, members, seed))
+    members.step.free()
+    lists = job.map("merge", n_blocks, _merge_block, cells, met, keep=False)
+    met.step.free()
+    return GraphIndex(cells, model, codes, link(job, "links-0", cells, lists))
+
+
+def link(job: Job, name: str, cells: Cells, lists: Step) -> Step:
+    """Links in both directions, from each block's lists of `ids` and `squares`."""
+    reverse = shuffle(job, f"{name}.reverse", cells.n_blocks, cells.n_blocks, partial(_send_reversed, cells, lists))
+    links = job.map(name, cells.n_blocks, _link_block, cells, lists, reverse, keep=False)
+    reverse.step.free()
+    return links
+
+
+def _encode_block(cells: Cells, model: Step, block: int) -> Outputs:
+    """The rows' codes, their finer codes as queries, and their `leaders`."""
+    rows, quantizer, leaders = cells.blocks.read_once(block, "rows"), quantizer_of(model), model.read(0, "leaders")
+    parts = []
+    for tile in tiles(len(rows), 4 * MIB // leaders[0].nbytes):
+        rotated = quantizer.rotate(rows[tile])
+        chosen = nearest_leaders(rotated, leaders, BUCKETS_PER_ROW).astype(np.uint16)
+        parts.append((*encode(rotated, model.read(0, "planes")), *encode_queries(rotated), chosen))
+    names = "digits", "terms", "query_values", "query_terms", "leaders"
+    return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+
+
+def _plan_buckets(model: Step, codes: Step, n_blocks: int) -> Outputs:
+    n_leaders, code_bytes = model.shape(0, "leaders")[0], codes.shape(0, "digits")[1]
+    sizes = np.zeros(n_leaders, np.int64)
+    for block in range(n_blocks):
+        sizes += np.bincount(codes.read_once(block, "leaders").ravel(), minlength=n_leaders)
+    capacity = TASK_BYTES // (code_bytes + 8 * KEPT_PER_BUCKET + 16)
+    n_buckets = np.maximum(-(-sizes // capacity), 1)
+    tasks, task, load = [], 0, 0
+    for size in np.repeat(sizes // n_buckets, n_buckets):
+        task, load = (task + 1, size) if load + size > capacity else (task, load + size)
+        tasks.append(task)
+    return {"first_buckets": offsets(n_buckets), "tasks": np.array(tasks)}
+
+
+def _send_members(cells: Cells, codes: Step, buckets: Buckets, block: int) -> tuple[Array, Columns]:
+    leaders = codes.read_once(block, "leaders")
+    ids = np.arange(*cells.starts[block : block + 2], dtype=np.int32).repeat(leaders.shape[1])
+    joined = buckets.of(ids, leaders.ravel()).astype(np.int32)
+    digits, steps = codes.read_once(block, "digits"), codes.read_once(block, "terms")[:, 0]
+    copies = {"digits": digits.repeat(leaders.shape[1], axis=0), "step": steps.repeat(leaders.shape[1])}
+    return buckets.tasks[joined], copies | {"id": ids, "bucket": joined}
+
+
+def _search_buckets(cells: Cells, model: Step, members: Shuffled, seed: int, task: int) -> tuple[Array, Columns]:
+    columns, width = members.receive(task), quantizer_of(model).width
+    owners = columns["id"]
+    ids, squares = empty_lists(len(owners), KEPT_PER_BUCKET)
+    for bucket, rows in groups(columns["bucket"]):
+        rng = np.random.default_rng([seed, 3, bucket])
+        met, squares[rows] = search_bucket(columns["digits"][rows], columns["step"][rows], width, KEPT_PER_BUCKET, rng)
+        ids[rows] = np.append(owners[rows], -1)[met]
+    return run_of(cells.starts, owners), {"owner": owners, "ids": ids, "squares": squares}
+
+
+def _merge_block(cells: Cells, met: Shuffled, block: int) -> Outputs:
+    ids, squares = _merged(cells, met, LIST_LENGTH, block)
+    return {"ids": ids, "squares": squares}
+
+
+def _merged(cells: Cells, offers: Shuffled, length: int, block: int) -> tuple[Array, Array]:
+    """The nearest of the `ids` that were sent to each `owner` in a block. A hub may be sent far more than it keeps, so
+    the sources are read a few at a time."""
+    start, stop = cells.starts[block : block + 2]
+    ids, squares = empty_lists(stop - start, length)
+    for span in tiles(offers.n_sources, math.ceil(offers.n_sources / 8)):
+        columns = offers.read(block, range(offers.n_sources)[span], leave="target")
+        merge_lists(columns["owner"] - start, columns["ids"], columns["squares"], ids, squares)
+    return ids, squares
+
+
+def _send_reversed(cells: Cells, lists: Step, block: int) -> tuple[Array, Columns]:
+    ids, squares = (lists.read_once(block, name)[:, :LIST_LENGTH] for name in ("ids", "squares"))
+    is_edge = ids >= 0
+    sources = np.arange(*cells.starts[block : block + 2], dtype=np.int32).repeat(is_edge.sum(axis=1))
+    targets = ids[is_edge]
+    return run_of(cells.starts, targets), {"owner": targets, "ids": sources[:, None], "squares": squares[is_edge, None]}
+
+
+def _link_block(cells: Cells, lists: Step, reverse: Shuffled, block: int) -> Outputs:
+    listed_by, _ = _merged(cells, reverse, N_LINKS, block)
+    return {"links": choose_links(lists.read_once(block, "ids"), listed_by, FORWARD_LINKS)}

@@ -1,0 +1,171 @@
+"""Find the nearest stored rows by walking a graph of them, and then measure the best candidates exactly.
+
+A query's answer depends on that query alone, whether the index is held whole or read in parts.
+"""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from mfpipe.arrays import Array, Sparse, from_counts, replace_rows, run_of, tiles
+from mfpipe.execution import MIB
+from mfpipe.kernels.neighbors.beam_search import N_LINKS, Beams, Window
+from mfpipe.kernels.neighbors.distances import pair_distances
+from mfpipe.kernels.neighbors.leaves import nearest_leaders
+from mfpipe.kernels.neighbors.quantizer import Quantizer, Queries, encode_queries
+from mfpipe.kernels.neighbors.top_k import Points
+from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.neighbors.ivf_search import Search
+from mfpipe.store import Step, cache
+
+LEAST_WINDOW = 16 * MIB
+ENTRY_LEADERS = 16  # A new row's search starts from this many.
+RESOLUTION = 5  # Steps of a code. Codes misjudge a shorter squared distance by over a tenth.
+
+
+@dataclass(frozen=True)
+class GraphIndex:
+    """`model` has the quantizer and the `leaders`. Each block of `codes` and `links` describes a block of the cells."""
+
+    cells: Cells
+    model: Step
+    codes: Step
+    links: Step
+    window_bytes: float = LEAST_WINDOW  # How much to read at once, if the whole cannot be held.
+
+    @property
+    def quantizer(self) -> Quantizer:
+        return quantizer_of(self.model)
+
+    @property
+    def planes(self) -> int:
+        return int(self.model.read(0, "planes"))
+
+    @property
+    def n_bytes(self) -> int:
+        return self.cells.n_rows * (self.planes * self.quantizer.width // 2 + 8 + 4 * N_LINKS)
+
+    def from_own_links(self, queries: Queries, ids: Array, width: int) -> tuple[Array, Array]:
+        """The beams of some stored rows."""
+        return self._search(queries, ids, ~ids[:, None], width)
+
+    def from_leaders(self, points: Points, width: int) -> tuple[Array, Array]:
+        """The beams of any rows."""
+        leaders, leader_ids = self.model.outputs(0, "leaders", "leader_ids")
+        encoded, seeds = [], []
+        for tile in tiles(len(points.ids), 4 * MIB // leaders[0].nbytes):
+            rotated = self.quantizer.rotate(points.rows[tile])
+            encoded.append(encode_queries(rotated))
+            seeds.append(leader_ids[nearest_leaders(rotated, leaders, ENTRY_LEADERS)])
+        queries = Queries(*map(np.concatenate, zip(*encoded, strict=True)))
+        return self._search(queries, points.ids, np.concatenate(seeds), width)
+
+    def _search(self, queries: Queries, own: Array, seeds: Array, width: int) -> tuple[Array, Array]:
+        n_blocks = self.cells.n_blocks
+        if self.n_bytes <= cache.index.limit:
+            whole, found = cache.index.get(self.links, lambda: self._window(range(n_blocks))), []
+            for tile in tiles(len(own), 1024):
+                beams = Beams(Queries(queries.values[tile], queries.terms[tile]), own[tile], seeds[tile], width)
+                beams.advance(whole)
+                found.append(beams.lists())
+            ids, squares = map(np.concatenate, zip(*found, strict=True))
+            return ids, squares
+        beams = Beams(queries, own, seeds, width)
+        spans = itertools.cycle(tiles(n_blocks, int(n_blocks * self.window_bytes / self.n_bytes)))
+        while not beams.have_ended:
+            beams.advance(self._window(range(n_blocks)[next(spans)]))
+        return beams.lists()
+
+    def _window(self, blocks: range) -> Window:
+        first, last = (int(self.cells.starts[block]) for block in (blocks.start, blocks.stop))
+        n, code_bytes = last - first, self.planes * self.quantizer.width // 2
+        digits = _on_cache_lines(n * code_bytes).reshape(n, code_bytes)
+        links = _on_cache_lines(4 * n * N_LINKS).view(np.int32).reshape(n, N_LINKS)
+        terms = np.empty((n, 2), np.float32)
+        for block in blocks:
+            span = slice(*self.cells.starts[block : block + 2] - first)
+            digits[span], terms[span] = (self.codes.read_once(block, name) for name in ("digits", "terms"))
+            links[span] = self.links.read_once(block, "links")
+        return Window(first, digits, terms, links)
+
+
+@dataclass(frozen=True)
+class GraphSearch:
+    """`fallback` is for the queries that the graph cannot serve. Its `among` holds for the graph too."""
+
+    index: GraphIndex
+    width: int
+    fallback: Search
+
+    def nearest(self, queries: Points, homes: Array, k: int) -> Sparse:
+        """The k nearest rows to each query, other than itself. `homes`, the queries' cells, must be ascending."""
+        if not len(homes):
+            return self.fallback.nearest(queries, homes, k)
+        candidates, _ = self.index.from_leaders(queries, max(self.width, least_width(k)))
+        return self.among_candidates(queries, homes, candidates[:, : n_candidates(k)], k)
+
+    def among_candidates(self, queries: Points, homes: Array, candidates: Array, k: int) -> Sparse:
+        """The k nearest of each query's candidates, unless they are too few, or too near for the codes to rank."""
+        cells = self.index.cells
+        distances = exact_distances(cells, queries.rows, candidates, self.fallback.among)
+        ids, distances = _nearest_first(candidates, distances, k)
+        found = from_counts(distances.ravel(), ids.ravel(), np.full(len(ids), k), cells.n_rows)
+        blurred = distances[:, -1] < RESOLUTION * self.index.quantizer.steps(queries.rows, self.index.planes)
+        again = np.flatnonzero(blurred | np.isinf(distances[:, -1]))
+        if len(again):
+            largest_block = int(np.diff(cells.starts).max())
+            for tile in tiles(len(again), largest_block // 2):
+                which = again[tile]
+                found = replace_rows(found, which, self.fallback.nearest(queries[which], homes[which], k))
+        return found
+
+
+def quantizer_of(model: Step) -> Quantizer:
+    return Quantizer(*model.outputs(0, "centre", "orders", "rotation"))
+
+
+def least_width(k: int) -> int:
+    """Codes misrank a few rows, so a beam has room beyond the k that are wanted."""
+    return k + max(8, k // 4)
+
+
+def n_candidates(k: int) -> int:
+    """How much of a beam is measured exactly. The true neighbours in it are hardly ever further down."""
+    return k + max(20, k // 2)
+
+
+def exact_distances(cells: Cells, queries: Array, candidates: Array, among: Step | None = None) -> Array:
+    """float32 distances from each query to its row of `candidates`, in one pass over the blocks that hold them.
+
+    A candidate of -1, or one that is not `eligible` in the step `among`, is at infinity.
+    """
+    distances, flat = np.full(candidates.size, np.inf, np.float32), candidates.ravel()
+    blocks = np.empty(candidates.size, np.min_scalar_type(-cells.n_blocks))
+    for tile in tiles(len(flat), 2**18):
+        blocks[tile] = run_of(cells.starts, flat[tile])
+    for block in range(cells.n_blocks):
+        pairs = np.flatnonzero(blocks == block)
+        for tile in tiles(len(pairs), 2**18):
+            if tile.start == 0:
+                rows = cells.blocks.read(block, "rows")
+            some = pairs[tile]
+            if among is not None:
+                some = some[among.read(block, "eligible")[flat[some] - cells.starts[block]]]
+            positions = some // candidates.shape[1], flat[some] - cells.starts[block]
+            distances[some] = pair_distances(queries, rows, *positions, cells.metric)
+    return distances.reshape(candidates.shape)
+
+
+def _nearest_first(candidates: Array, distances: Array, k: int) -> tuple[Array, Array]:
+    """The k nearest in each row. Ties go to the lower id."""
+    keys = np.empty((len(candidates), k), np.int64)
+    for tile in tiles(len(keys), 4096):
+        # Distances are not negative, so their bits sort as they do.
+        keys[tile] = np.sort(distances[tile].view(np.int32).astype(np.int64) << 32 | candidates[tile].clip(0))[:, :k]
+    return keys.astype(np.int32), (keys >> 32).astype(np.int32).view(np.float32)
+
+
+def _on_cache_lines(n_bytes: int) -> Array:
+    space = np.empty(n_bytes + 64, np.uint8)
+    return space[-space.ctypes.data % 64 :][:n_bytes]
