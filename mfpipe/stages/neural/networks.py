@@ -13,19 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from mfpipe.arrays import Array, Rows, dense, tiles
-from mfpipe.execution import MIB
+from mfpipe.execution.devices import pytorch_bytes
 from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.store import Outputs, Step, cache
 
-
-def _library_bytes() -> int:
-    """What PyTorch adds to a process that trains. Its CUDA build is larger, and loads more still to use a GPU."""
-    if not torch.version.cuda:
-        return 330 * MIB
-    return (1500 if torch.cuda.device_count() else 720) * MIB
-
-
-LIBRARY_BYTES = _library_bytes()
+LIBRARY_BYTES = pytorch_bytes()
 HIDDEN = (256, 128, 128)  # The widths of an encoder's hidden layers.
 
 type Noise = Callable[..., Tensor]  # Standard normal numbers of a shape, on the network's device.

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 
 from mfpipe.arrays import Array, Rows, dense, tiles
-from mfpipe.errors import ConvergenceError, InputError
+from mfpipe.errors import ConvergenceError
 from mfpipe.execution import MIB, Cost, Facts, Job, Size
+from mfpipe.execution.devices import find_device
 from mfpipe.kernels.linalg.moments import Moments
 from mfpipe.stages.graph.fitted_graph import Graph, require_rows
 from mfpipe.stages.input.ingest import BLOCK_VALUES
@@ -133,22 +134,10 @@ def _train(job: Job, training: Training, design: Design, mixed: Mixed, scaling: 
     return best, found | {"steps": steps.stop, "stopped_early": steps.stop < training.max_steps}
 
 
-def _device(wanted: str) -> torch.device:
-    found = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    if wanted == "auto":
-        return found
-    device = torch.device(wanted)
-    if device.type != "cpu" and (device.type != found.type or (device.index or 0) >= torch.accelerator.device_count()):
-        raise InputError(
-            f"PyTorch finds no --device {wanted} here. Install its build for that GPU, or pass --device cpu."
-        )
-    return device
-
-
 def _round(
     training: Training, design: Design, mixed: Mixed, scaling: Step, last: Step | None, steps: slice, share: float
 ) -> Outputs:
-    device, generator = _device(training.device), torch.Generator()
+    device, generator = find_device(training.device), torch.Generator()
     network = design.build(last).to(device)
     optimiser = torch.optim.Adam(network.parameters(), fused=True)
     moments = {
