@@ -171,6 +171,12 @@ class GraphOptions(InputOptions):
         0.95, gt=0, le=1, description="Least measured share of true neighbours found. 1 is exact search."
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Seed of every random choice.")
+    device: str = Field(
+        "auto",
+        pattern=r"^(auto|cpu|mps|(cuda|xpu)(:\d{1,2})?)$",
+        description="Where to search for neighbours and train networks: cpu, or a GPU such as cuda, cuda:1, mps or "
+        "xpu. 'auto' searches on the CPU, and trains on a GPU if there is one.",
+    )
 
     @field_serializer("n_neighbors")
     def _or_usual(self, given: Any) -> Any:
@@ -229,11 +235,6 @@ class Settings(GraphOptions):
         None, description="t-SNE: the effective number of neighbours. Default: 30, or a third of --n-neighbors."
     )
     max_steps: Count = Field(10_000, description="Neural methods: the most batches to train on.")
-    device: str = Field(
-        "auto",
-        pattern=r"^(auto|cpu|mps|(cuda|xpu)(:\d{1,2})?)$",
-        description="Neural methods: where to train, such as cpu or cuda:1. 'auto' takes a GPU if there is one.",
-    )
 
     def _usual_neighbors(self) -> int:
         return {"umap": 15, "tsne": round(3 * (self.perplexity or 30))}.get(self.method, 12)

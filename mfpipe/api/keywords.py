@@ -39,6 +39,7 @@ class GraphKeywords(TypedDict, total=False):
     metric: Literal["euclidean", "cosine", "correlation", "manhattan", "precomputed"] | None
     recall: float | None
     seed: int | None
+    device: str | None
 
 
 class EmbedKeywords(TypedDict, total=False):
@@ -59,6 +60,7 @@ class EmbedKeywords(TypedDict, total=False):
     metric: Literal["euclidean", "cosine", "correlation", "manhattan", "precomputed"] | None
     recall: float | None
     seed: int | None
+    device: str | None
     method: (
         Literal[
             "isomap",
@@ -94,7 +96,6 @@ class EmbedKeywords(TypedDict, total=False):
     min_dist: float | None
     perplexity: float | None
     max_steps: int | None
-    device: str | None
 
 
 class CompareKeywords(TypedDict, total=False):
@@ -115,6 +116,7 @@ class CompareKeywords(TypedDict, total=False):
     metric: Literal["euclidean", "cosine", "correlation", "manhattan", "precomputed"] | None
     recall: float | None
     seed: int | Iterable[int] | None
+    device: str | None
     method: (
         Literal[
             "isomap",
@@ -169,7 +171,6 @@ class CompareKeywords(TypedDict, total=False):
     min_dist: float | None
     perplexity: float | None
     max_steps: int | None
-    device: str | None
 
 
 class SampleKeywords(TypedDict, total=False):

@@ -45,6 +45,9 @@ def describe_input(found: Found) -> Iterator[str]:
         yield f"Columns used: {', '.join(columns if len(columns) <= 12 else [*columns[:8], '...', *columns[-3:]])}"
     if found.get("recall") is not None:
         yield "Neighbours: " + ("exact" if found["exact"] else f"measured recall {found['recall']:.3f}")
+    if "search_device" in found:
+        doubts = f", and {found['n_searched_on_cpu']:,} rows again on the CPU" if found["n_searched_on_cpu"] else ""
+        yield f"Searched on {found['search_device']}{doubts}"
 
 
 def describe_fit(found: Found) -> Iterator[str]:

@@ -13,7 +13,7 @@ from mfpipe.io.labels import Labels, load_labels
 from mfpipe.methods import find_method
 from mfpipe.pipeline.evaluate import Evaluation, judge
 from mfpipe.pipeline.intake import open_input, take_in
-from mfpipe.pipeline.recipes import fitting_stages, refuse_unused
+from mfpipe.pipeline.recipes import fitting_stages, refuse_unused, search_stage
 from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.settings import SCORE_NEIGHBORS, Settings
 from mfpipe.stages.input.partition import partition
@@ -44,7 +44,7 @@ def compare(source: Any, store: Store, settings: Any, monitor: Monitor, labels: 
         raise InputError(
             "compare varies --n-neighbors and ranks all rows, so it takes no --radius or precomputed graph."
         )
-    search = [prepare, partition, neighbors, *([dimension] if settings.n_components == "auto" else [])]
+    search = [prepare, partition, search_stage(settings), *([dimension] if settings.n_components == "auto" else [])]
     recipes = {method: _recipe(method) for method in settings.method}
     refuse_unused(settings, [*search, *itertools.chain(*recipes.values())], "any of these methods")
     single = {"method": settings.method[0], "n_neighbors": max(settings.n_neighbors), "seed": settings.seed[0]}

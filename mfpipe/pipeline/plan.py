@@ -33,6 +33,7 @@ def plan(source: Any, store: Store, settings: Settings, monitor: Monitor) -> dic
     with contextlib.closing(executor_for(settings, monitor)) as executor:
         lookup = _Lookup(store, executor, Monitor())
         lookup.options, lookup.shape = settings.model_dump(), shape
+        lookup.require_device(settings.device)
         if store.exists():
             try:
                 patiently(partial(take_in, lookup, opened, settings))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from mfpipe.errors import InputError
 from mfpipe.execution import Stage
+from mfpipe.execution.devices import find_device, names_gpu, require_pytorch
 from mfpipe.methods import find_method
 from mfpipe.settings import GraphOptions, InputOptions, Settings, flag
 from mfpipe.stages.input.input_order import in_input_order
@@ -45,10 +46,23 @@ def dimension_stages(settings: GraphOptions) -> list[Stage]:
     return _suited([prepare, partition, neighbors, dimension], settings, "the dimension")
 
 
+def search_stage(settings: GraphOptions) -> Stage:
+    """The search for k neighbours: on a GPU if one is named, and otherwise on the CPU."""
+    if not names_gpu(settings.device):
+        return neighbors
+    require_pytorch(settings.device)
+    if not settings.scheduler:  # On a cluster only the workers need the GPU, and they are asked later.
+        find_device(settings.device)
+    from mfpipe.stages.neighbors.gpu_knn import gpu_neighbors
+
+    return gpu_neighbors
+
+
 def refuse_unused(settings: GraphOptions, stages: Sequence[Stage], job: str) -> None:
-    for option in sorted(
-        settings.model_fields_set - ALWAYS_USED - {name for stage in stages for name in stage.options}
-    ):
+    used = ALWAYS_USED | {name for stage in stages for name in stage.options}
+    if neighbors in stages:  # --device chose this search, though it is not in its key.
+        used.add("device")
+    for option in sorted(settings.model_fields_set - used):
         raise InputError(f"{flag(option)} has no effect on {job}. Leave it out.")
 
 
@@ -59,6 +73,8 @@ def _suited(stages: Sequence[Stage], settings: GraphOptions, job: str) -> list[S
         swaps, job = {partition: in_input_order, neighbors: given_neighbors}, f"{job} with --metric precomputed"
     elif settings.radius and neighbors in stages:
         swaps, job = {neighbors: within_radius}, f"{job} with --radius"
+    elif neighbors in stages:
+        swaps = {neighbors: search_stage(settings)}
     suited = [swaps.get(stage, stage) for stage in stages]
     refuse_unused(settings, suited, job)
     return suited

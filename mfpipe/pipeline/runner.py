@@ -10,6 +10,7 @@ from typing import Any
 from mfpipe.errors import InputError
 from mfpipe.execution import Facts, Job, Monitor, Size, Stage
 from mfpipe.execution.cost import Limits
+from mfpipe.execution.devices import has_device, names_gpu, pytorch_bytes, require_pytorch
 from mfpipe.execution.executor import Executor
 from mfpipe.execution.local import LocalExecutor
 from mfpipe.execution.monitor import StageReport, Status
@@ -42,6 +43,7 @@ class Runner:
         self.options: dict[str, Any] = {"fit_rows": None}
         self.shape: dict[str, Any] = {}  # Of the input, until `ingest` knows better.
         self.reports: dict[str, StageReport] = {}
+        self._device_bytes = 0  # What PyTorch adds to each process, if this job names a GPU.
 
     @property
     def checkpoints(self) -> dict[str, Checkpoint]:
@@ -57,7 +59,7 @@ class Runner:
         ingest = self.checkpoints.get("ingest")
         size = size_of(ingest.manifest["facts"] if ingest else self.shape, self.options, self.checkpoints)
         library_bytes = find_method(self.options["method"]).library_bytes if "method" in self.options else 0
-        base = size.base + size.model_bytes + library_bytes
+        base = size.base + size.model_bytes + max(library_bytes, self._device_bytes)
         return dataclasses.replace(size, memory=self.executor.memory, base=base, threads=self.executor.threads)
 
     def repairing[T](self, work: Callable[[], T]) -> T:
@@ -94,6 +96,13 @@ class Runner:
 
     def require_method(self, method: str) -> None:
         self.executor.require(partial(can_run, method), f"cannot run --method {method}")
+
+    def require_device(self, device: str) -> None:
+        """If a GPU is named, check that the workers have it, and count PyTorch against their budget."""
+        if names_gpu(device):
+            require_pytorch(device)
+            self.executor.require(partial(has_device, device), f"cannot use --device {device}")
+            self._device_bytes = pytorch_bytes()
 
     def adopt(self, pointer: dict[str, Any]) -> None:
         """Let stages use the checkpoints and settings of a result."""
@@ -205,6 +214,8 @@ def running(store: Store, resources: Resources, monitor: Monitor) -> Iterator[Ru
         with entering as access:
             runner = Runner(store, executor, monitor, access)
             runner.options |= resources.model_dump()
+            if isinstance(resources, GraphOptions):
+                runner.require_device(resources.device)
             yield runner
 
 

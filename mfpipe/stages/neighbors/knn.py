@@ -48,7 +48,7 @@ def neighbors(job: Job, partition: Checkpoint, *, n_neighbors: int, recall: floa
     and `spacing` is the scale against which near-duplicates are judged.
     """
     cells = Cells(partition)
-    _require_more_rows(partition["n_members"], n_neighbors)
+    require_more_rows(partition["n_members"], n_neighbors)
     k = max(1, min(n_neighbors, cells.n_rows - 1))
     effort, truth = EXACT, None
     if cells.n_rows > SMALL and recall < 1:
@@ -81,7 +81,7 @@ def fewer_neighbors(job: Job, partition: Checkpoint, search: Checkpoint, *, n_ne
     return dict(search.manifest["facts"]) | {"step": "fewer", "k": k, "asked": n_neighbors}
 
 
-def _require_more_rows(n_rows: int, n_neighbors: int) -> None:
+def require_more_rows(n_rows: int, n_neighbors: int) -> None:
     if n_neighbors >= n_rows:
         rows = "rows" if n_rows > 1 else "row"
         fix = f"Pass --n-neighbors {n_rows - 1} or less." if n_rows > 1 else "An embedding needs more rows."
@@ -95,10 +95,10 @@ def _first_few(lists: BlockedMatrix, k: int, block: int) -> Outputs:
 def _search_block(search: Search, k: int, block: int) -> Outputs:
     points = search.cells.points(block)
     lists = search(points, search.cells.homes(block), k).as_graph(search.cells.n_rows)
-    return {"lists": lists, "spacing": _spacing(points, search.cells.metric == "manhattan")}
+    return {"lists": lists, "spacing": row_spacings(points, search.cells.metric == "manhattan")}
 
 
-def _spacing(points: Points, manhattan: bool) -> list[float]:
+def row_spacings(points: Points, manhattan: bool) -> list[float]:
     """For up to 16 rows, the distance to the 64th nearest of the rows stored beside them, which are near in space."""
     n, spacings = len(points.ids), []
     for row in np.linspace(0, n - 1, min(n, 16)).astype(int):
