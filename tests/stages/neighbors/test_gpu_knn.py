@@ -71,6 +71,7 @@ def test_near_ties_are_settled_by_more_candidates(device):
     assert_same_as_on_the_cpu(found, rows)
 
 
+@pytest.mark.slow
 def test_rows_that_do_not_fit_the_device_are_streamed(device, monkeypatch):
     passes, one_pass = [], gpu_knn.StreamedChunks.__iter__
     monkeypatch.setattr(gpu_knn, "_host_room", lambda size: 100_000)
@@ -119,6 +120,13 @@ def test_pytorch_counts_against_the_budget(device):
     with pytest.raises(InputError, match="but the budget is 600"):
         graph(ROWS, device=device, memory="600MiB")
     graph(ROWS, memory="600MiB")
+
+
+@pytest.mark.slow
+def test_compare_searches_on_the_device(device):
+    found = mfpipe.compare(ROWS, method="laplacian", n_neighbors=[8, 12], seed=0, device=device)
+    assert found["search_device"] == device
+    assert not any("error" in row for row in found["results"])
 
 
 def test_auto_and_cpu_share_the_cpu_search():
