@@ -54,7 +54,9 @@ class Job:
             for block, receipt in zip(batches[number], receipts, strict=True):
                 step.remember(block, receipt)
 
-        self._run(name, partial(_store_batch, step, task, args, batches), list(range(len(batches))), len(batches), remember)
+        self._run(
+            name, partial(_store_batch, step, task, args, batches), list(range(len(batches))), len(batches), remember
+        )
         return step
 
     def keep(self, name: str, n_blocks: int) -> None:

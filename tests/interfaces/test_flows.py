@@ -4,16 +4,17 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from tests.helpers import cli_json, embed, statuses
 from tests.servers import http, wait_for
+
+pytestmark = pytest.mark.slow
 
 # The first write of a geodesics block fails, as a flaky disk would.
 FLAKY_FLOW = """
 import json, mfpipe
 from mfpipe.store import Step
-
-pytestmark = pytest.mark.slow
 
 write, failures = Step.write, [OSError("flaky disk")]
 

@@ -134,7 +134,15 @@ def _advance(
 
 @compiled
 def _score(
-    first: int, digits: Array, terms: Array, rows: Array, count: int, query: Array, own_terms: Array, own: int, beam: Array
+    first: int,
+    digits: Array,
+    terms: Array,
+    rows: Array,
+    count: int,
+    query: Array,
+    own_terms: Array,
+    own: int,
+    beam: Array,
 ) -> None:
     """Offer the first `count` of some rows of a window to a query's beam."""
     n_bytes, plane_bytes, total = digits.shape[1], len(query) // 2, np.int32(0)
@@ -194,7 +202,10 @@ def _digit_product_of(typing_context: Any, digits: Any, start: Any, query: Any, 
         total = cgutils.alloca_once_value(builder, words(None))
         with cgutils.for_range_slice(builder, index(0), n_bytes, index(octets.count)) as (offset, _):
             packed, column = load(digits, builder.add(start, offset)), builder.mul(offset, index(2))
-            low, high = builder.and_(packed, octets([15] * octets.count)), builder.lshr(packed, octets([4] * octets.count))
+            low, high = (
+                builder.and_(packed, octets([15] * octets.count)),
+                builder.lshr(packed, octets([4] * octets.count)),
+            )
             values = [load(query, builder.add(column, index(shift))) for shift in (0, octets.count)]
             builder.store(builder.add(builder.load(total), products(builder, [low, high], values)), total)
         return call_llvm(builder, f"vector.reduce.add.v{words.count}i32", words.element, builder.load(total))

@@ -33,7 +33,9 @@ def nearest_leaders(rows: Array, leaders: Array, count: int, centre: Array | Non
     return ids
 
 
-def search_bucket(digits: Array, steps: Array, width: int, length: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def search_bucket(
+    digits: Array, steps: Array, width: int, length: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """For the codes of a bucket's rows, lists of the nearest that each meets in its leaves, by position."""
     n = len(digits)
     members, sizes = np.arange(n), np.array([n])

@@ -153,7 +153,9 @@ def _add_bytes(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
         return call_llvm(builder, f"x86.avx512.vpdpbusd.{16 * STRIP}", _WORDS, sums, unsigned, signed)
     octets, shorts = ir.VectorType(ir.IntType(8), 2 * STRIP), ir.VectorType(ir.IntType(16), STRIP)
     name = "avx2.pmadd.ub.sw" if STRIP == 16 else "avx512.pmaddubs.w.512"
-    pairs = call_llvm(builder, f"x86.{name}", shorts, builder.bitcast(unsigned, octets), builder.bitcast(signed, octets))
+    pairs = call_llvm(
+        builder, f"x86.{name}", shorts, builder.bitcast(unsigned, octets), builder.bitcast(signed, octets)
+    )
     return builder.add(builder.bitcast(sums, shorts), pairs)
 
 

@@ -15,7 +15,7 @@ from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.solvers.graph.components import Components
 from mfpipe.stages.graph.strays import CURVE, NEAREST, Pruned
 from mfpipe.stages.graph.symmetrize import with_edges
-from mfpipe.stages.neighbors.ivf_search import Search
+from mfpipe.stages.neighbors.graph_search import AnySearch
 from mfpipe.store import Outputs, Step
 
 WIDER = 4  # A row at a gap is searched again for this many times as many neighbours.
@@ -31,7 +31,7 @@ type Pair = tuple[int, int]  # The components at which a bridge starts and ends.
 
 
 def bridged(
-    job: Job, lists: BlockedMatrix, pruned: Pruned, components: Components, search: Search, k: int
+    job: Job, lists: BlockedMatrix, pruned: Pruned, components: Components, search: AnySearch, k: int
 ) -> BlockedMatrix | None:
     """The pruned edges with bridges, and without any haze of strays. None if there is nothing to change.
 
@@ -52,7 +52,7 @@ def bridged(
 
 
 def _across_gaps(
-    lists: BlockedMatrix, pruned: Pruned, components: Components, search: Search, k: int, is_curve: bool, block: int
+    lists: BlockedMatrix, pruned: Pruned, components: Components, search: AnySearch, k: int, is_curve: bool, block: int
 ) -> Outputs:
     """Edges to other components, from every row of a curve, or else from the rows that lost a near neighbour."""
     cells, own, few = search.cells, components.of_block(block), min(k, NEAREST)
@@ -62,8 +62,9 @@ def _across_gaps(
         lists.block(block), near_radius
     )
     asking = np.flatnonzero(sizeable[own] & (lost_a_neighbor | is_curve))
-    wide = search(cells.points(block)[asking], cells.homes(block)[asking], WIDER * (k if is_curve else few))
-    wide_lists = wide.as_graph(cells.n_rows)
+    wide_lists = search.nearest(
+        cells.points(block)[asking], cells.homes(block)[asking], WIDER * (k if is_curve else few)
+    )
     rows, theirs = asking[entry_rows(wide_lists)], components.of_rows(wide_lists.indices)
     longest = np.inf if is_curve else LONGEST_BRIDGE * scales.read(block, "spacing")[rows]
     crossing = keep_entries(wide_lists, (own[rows] != theirs) & sizeable[theirs] & (wide_lists.data <= longest))

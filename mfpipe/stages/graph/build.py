@@ -25,7 +25,8 @@ from mfpipe.stages.graph.orphans import without_orphans
 from mfpipe.stages.graph.strays import CURVE, NEAREST, ON_SPHERE, Pruned, Rule, prune
 from mfpipe.stages.graph.symmetrize import both_ways
 from mfpipe.stages.input.partition import Cells
-from mfpipe.stages.neighbors.ivf_search import Search, SearchParams, search_bytes
+from mfpipe.stages.neighbors.graph_search import AnySearch, search_for
+from mfpipe.stages.neighbors.ivf_search import search_bytes
 from mfpipe.stages.neighbors.knn import neighbor_lists
 from mfpipe.store import Checkpoint, Outputs, Step
 
@@ -44,7 +45,9 @@ def _graph_cost(size: Size) -> Cost:
     stored = size.n * (8 * size.k + 12)  # An id and a distance for each neighbour, and a few numbers for each row.
     pruning = 80 * size.k * size.block  # Temporary arrays with a value for each of a block's edges.
     searching_again = search_bytes(size, size.block)
-    return Cost(task=max(pruning, searching_again), cache=stored, disk=stored, scratch=1.3 * stored)
+    return Cost(
+        task=max(pruning, searching_again), cache=stored, index=size.index_bytes, disk=stored, scratch=1.3 * stored
+    )
 
 
 @stage(version=2, cost=_graph_cost)
@@ -59,7 +62,7 @@ def graph(job: Job, prepare: Checkpoint, partition: Checkpoint, neighbors: Check
     _require_distinct(cells, neighbors["asked"] or 1)
     nearest = neighbor_lists(neighbors, cells)
     # A graph that was given, or that holds all rows within a radius, cannot be searched for other neighbours.
-    search = Search(cells, SearchParams(**neighbors["effort"])) if neighbors["spacing"] else None
+    search = search_for(neighbors, cells) if neighbors["spacing"] else None
 
     # 1. Set aside near-duplicates and orphans.
     screened = _screen_rows(job, cells, nearest, search, k, neighbors["spacing"], prepare["sparse"])
@@ -84,6 +87,7 @@ def graph(job: Job, prepare: Checkpoint, partition: Checkpoint, neighbors: Check
     return {
         "k": k,
         "effort": neighbors["effort"],
+        "index": neighbors.manifest["facts"].get("index"),
         "n_pieces": n_pieces,
         "largest_piece": int(sizes[0]),
         "smallest_piece": int(sizes[n_pieces - 1]),
@@ -116,7 +120,7 @@ def undirected(job: Job, partition: Checkpoint, graph: Checkpoint) -> Facts:
 
 
 def _screen_rows(
-    job: Job, cells: Cells, lists: BlockedMatrix, search: Search | None, k: int, spacing: float, sparse: bool
+    job: Job, cells: Cells, lists: BlockedMatrix, search: AnySearch | None, k: int, spacing: float, sparse: bool
 ) -> _Screened:
     if search:
         lists, marks = without_near_duplicates(job, lists, search, k, spacing)
@@ -131,20 +135,20 @@ def _screen_rows(
     return _Screened(lists, marks=None, n_near_duplicates=0, checks_orphans=False)
 
 
-def _pruning_rule(by_radius: bool, search: Search | None) -> Rule:
+def _pruning_rule(by_radius: bool, search: AnySearch | None) -> Rule:
     if by_radius:  # The user has said which edges are short enough.
         return "none"
     return "auto" if search else "lenient"
 
 
 def _connect(
-    job: Job, lists: BlockedMatrix, pruned: Pruned, search: Search | None, k: int
+    job: Job, lists: BlockedMatrix, pruned: Pruned, search: AnySearch | None, k: int
 ) -> tuple[BlockedMatrix, Components]:
     """The pruned edges with any bridges, and their weakly connected components. `lists` are from before pruning."""
     components = find_components(job, "components", pruned.edges, "weak")
     n_sizeable = np.count_nonzero(components.sizes > min(k, NEAREST))
     if search and n_sizeable > 1:
-        among_eligible = Search(search.cells, search.effort, pruned.marks)
+        among_eligible = search.restricted(pruned.marks)
         if joined := bridged(job, lists, pruned, components, among_eligible, k):
             return joined, find_components(job, "joined", joined, "weak")
     return pruned.edges, components

@@ -24,7 +24,7 @@ from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.stages.graph.strays import NEAREST
 from mfpipe.stages.graph.symmetrize import redirected
 from mfpipe.stages.input.partition import Cells
-from mfpipe.stages.neighbors.ivf_search import Search, SearchParams
+from mfpipe.stages.neighbors.graph_search import search_for
 from mfpipe.store import Checkpoint, Outputs, Step
 
 # In place of a piece's number:
@@ -60,8 +60,7 @@ class Graph:
                 entries = redirected(entries, self.blocks.gather("original", cells.starts, entries.indices))
             is_fitted = self.blocks.gather("eligible", cells.starts, entries.indices)
             return nearest_entries(keep_entries(entries, is_fitted), k)
-        search = Search(cells, SearchParams(**self.checkpoint["effort"]), among or self.blocks)
-        return search(points, homes, k).as_graph(cells.n_rows)
+        return search_for(self.checkpoint, cells, among or self.blocks).nearest(points, homes, k)
 
     def piece(self, block: int) -> Array:
         return self.blocks.read(block, "piece")

@@ -8,12 +8,12 @@ from mfpipe.arrays import entry_rows, keep_entries, replace_rows
 from mfpipe.execution import Job
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.stages.neighbors.clumps import NEARNESS
-from mfpipe.stages.neighbors.ivf_search import Search
+from mfpipe.stages.neighbors.graph_search import AnySearch
 from mfpipe.store import Outputs, Step
 
 
 def without_near_duplicates(
-    job: Job, lists: BlockedMatrix, search: Search, k: int, spacing: float
+    job: Job, lists: BlockedMatrix, search: AnySearch, k: int, spacing: float
 ) -> tuple[BlockedMatrix, Step | None]:
     """Lists that name no near-duplicate, and a step that says which rows are still `eligible`; None if all are.
 
@@ -33,9 +33,9 @@ def without_near_duplicates(
     return lists, marks
 
 
-def searched_again(job: Job, name: str, lists: BlockedMatrix, search: Search, marks: Step, k: int) -> BlockedMatrix:
+def searched_again(job: Job, name: str, lists: BlockedMatrix, search: AnySearch, marks: Step, k: int) -> BlockedMatrix:
     """Lists among the rows that `marks` calls eligible. Only the rows that named another are searched for."""
-    among = Search(search.cells, search.effort, marks)
+    among = search.restricted(marks)
     step = job.map(name, lists.n_blocks, _search_again, lists, among, marks, k, keep=False)
     return BlockedMatrix(step, "lists", lists.starts)
 
@@ -56,9 +56,9 @@ def _mark(lists: BlockedMatrix, earlier: Step | None, tolerance: float, block: i
     return {"eligible": eligible, "n_new": len(duplicates), "n_twins": np.sum(~eligible)}
 
 
-def _search_again(lists: BlockedMatrix, search: Search, marks: Step, k: int, block: int) -> Outputs:
+def _search_again(lists: BlockedMatrix, search: AnySearch, marks: Step, k: int, block: int) -> Outputs:
     edges, eligible = lists.block(block), marks.read(block, "eligible")
     edges = keep_entries(edges, eligible[entry_rows(edges)])
     crowded = np.unique(entry_rows(edges)[~marks.gather("eligible", lists.starts, edges.indices)])
-    fresh = search(search.cells.points(block)[crowded], search.cells.homes(block)[crowded], k).as_graph(lists.n_rows)
+    fresh = search.nearest(search.cells.points(block)[crowded], search.cells.homes(block)[crowded], k)
     return {"lists": replace_rows(edges, crowded, fresh)}

@@ -7,12 +7,12 @@ from mfpipe.execution import Job
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.stages.graph.near_duplicates import searched_again
 from mfpipe.stages.input.partition import Cells
-from mfpipe.stages.neighbors.ivf_search import Search
+from mfpipe.stages.neighbors.graph_search import AnySearch
 from mfpipe.store import Outputs, Step
 
 
 def without_orphans(
-    job: Job, lists: BlockedMatrix, marks: Step | None, search: Search, k: int
+    job: Job, lists: BlockedMatrix, marks: Step | None, search: AnySearch, k: int
 ) -> tuple[BlockedMatrix, Step | None, bool]:
     """Lists that name no orphan, the rows that are still `eligible`, and whether the rule suits this data at all.
 

@@ -36,6 +36,14 @@ class Cells:
         return int(self.starts[-1])
 
     @property
+    def is_dense(self) -> bool:
+        return "rows" not in self.blocks.receipt(0)["widths"]
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.blocks.shape(0, "rows")[1] if self.is_dense else self.blocks.receipt(0)["widths"]["rows"])
+
+    @property
     def metric(self) -> str:
         return str(self.checkpoint["metric"])
 

@@ -10,10 +10,13 @@ import numpy as np
 
 from mfpipe.arrays import Array
 from mfpipe.kernels.neighbors.dimension import maximum_likelihood
+from mfpipe.kernels.neighbors.distances import pair_distances
+from mfpipe.kernels.neighbors.top_k import Points
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.neighbors.ivf_search import Search, SearchParams
 
 NEARNESS = 0.003  # Rows are near-equal if they are within this share of the usual distance to a neighbour.
+SPACING_RANK = 64  # A neighbour far enough down the list to lie past a small clump.
 
 # Clumps may hold most rows, so the usual distance is the one that this share of rows exceed. A smaller share would let
 # a few wild rows make all the others look like a clump.
@@ -54,3 +57,13 @@ def clump_notes(tolerance: float) -> list[str]:
         "and the recall is that of the other rows. Pass --recall 1 for an exact search."
     )
     return [note] if tolerance else []
+
+
+def row_spacings(points: Points, metric: str) -> list[float]:
+    """For up to 16 rows, the distance to the 64th nearest of the rows stored beside them, which are near in space."""
+    n, spacings = len(points.ids), []
+    for row in np.linspace(0, n - 1, min(n, 16)).astype(int):
+        nearby = np.arange(max(0, row - 256), min(n, row + 256))
+        distances = np.sort(pair_distances(points.rows, points.rows, np.full(len(nearby), row), nearby, metric))
+        spacings.append(float(distances[min(SPACING_RANK, len(nearby) // 4)]))
+    return spacings

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, offsets, tiles
-from mfpipe.execution import MIB, Cost, Job, Size
+from mfpipe.arrays import Array, offsets
+from mfpipe.execution import MIB, Cost, Facts, Job, Size
 from mfpipe.kernels.neighbors.beam_search import Beams
 from mfpipe.kernels.neighbors.quantizer import Queries, encode_queries, padded_width
 from mfpipe.kernels.neighbors.top_k import Points
 from mfpipe.stages.input.partition import Cells
+from mfpipe.stages.neighbors.clumps import row_spacings
 from mfpipe.stages.neighbors.graph_index import build_index, fit_model, link
 from mfpipe.stages.neighbors.graph_search import (
     LEAST_WINDOW,
@@ -49,12 +50,9 @@ LARGEST_BATCH = 1024 * MIB  # Of the rows that a task measures against all the o
 
 @dataclass(frozen=True)
 class Found:
-    """`lists` has each block's neighbours. `search` finds those of new rows."""
-
-    lists: Step
-    recalls: Array
-    search: GraphSearch
-    placing_recall: float
+    step: str  # Has each block's `lists`.
+    recalls: Array  # Of the held-out queries.
+    facts: Facts  # For `search_for` to find the index by, and for the user.
 
 
 def graph_work(n_columns: int, k: int) -> float:
@@ -79,11 +77,15 @@ def search_by_graph(job: Job, fallback: Search, truth: GroundTruth, k: int, reca
         width = tuned.fitting or round(RELINKING_WIDTH * least_width(k) * 1.5**number)
         beams = _search_all(job, f"beams-{number}", index, width, max(n_candidates(k), 32))
         if tuned.fitting:
-            search = GraphSearch(index, tuned.placing, fallback)
-            lists = _measure_all(job, f"search-{number}.graph", search, beams, k)
-            recalls = held_out_recalls(job, cells, truth, lists)
+            search, step = GraphSearch(index, tuned.placing, fallback), f"search-{number}.graph"
+            recalls = held_out_recalls(job, cells, truth, _measure_all(job, step, search, beams, k))
             if lower_bound(recalls, HELD_OUT_MARGIN) >= recall:
-                return Found(lists, recalls, search, tuned.placing_recall)
+                job.keep(f"links-{number}", cells.n_blocks)
+                address = {"key": job.checkpoint.key, "links": f"links-{number}", "width": tuned.placing}
+                summary = {"search": "graph", "beam": width, "placing_recall": tuned.placing_recall}
+                return Found(
+                    step, recalls, {"index": address, "size": {"index_bytes": index.n_bytes}, "summary": summary}
+                )
         job.executor.forget()
         job.limit(Cost(task=min(graph_task_bytes(job.size), job.size.room)))
         index = dataclasses.replace(index, links=link(job, f"links-{number + 1}", cells, beams))
@@ -97,13 +99,17 @@ class _Widths:
     placing_recall: float
 
 
-def _tune(job: Job, name: str, index: GraphIndex, truth: GroundTruth, k: int, recall: float, widths: list[int]) -> _Widths:
+def _tune(
+    job: Job, name: str, index: GraphIndex, truth: GroundTruth, k: int, recall: float, widths: list[int]
+) -> _Widths:
     """The narrowest beams that reach the recall on the tuning half of the sample."""
     placing_widths = [round(each * least_width(k)) for each in PLACING_WIDTHS]
     job.limit(Cost(task=min(search_bytes(job.size, 0), job.size.room), index=index.n_bytes))
     tried = job.map(name, truth.n_parts, _trial, index, truth, k, widths, placing_widths, keep=False)
     fitting, placing = (np.concatenate(tried.collect(each, truth.n_parts)).T for each in ("fitting", "placing"))
-    enough = [width for width, hits in zip(widths, fitting, strict=True) if lower_bound(hits, WIDENING_MARGIN) >= recall]
+    enough = [
+        width for width, hits in zip(widths, fitting, strict=True) if lower_bound(hits, WIDENING_MARGIN) >= recall
+    ]
     chosen = min([*np.flatnonzero(placing.mean(axis=1) >= recall), len(placing) - 1])
     return _Widths(min(enough, default=None), placing_widths[chosen], float(placing[chosen].mean()))
 
@@ -119,7 +125,8 @@ def _trial(
     for at, width in enumerate(widths):
         candidates[:, at, :width] = index.from_own_links(queries, ids, width)[0][:, : n_candidates(k)]
     for at, width in enumerate(placing_widths, len(widths)):
-        candidates[few, at, :width] = index.from_leaders(Points(rows, rows, ids)[few], width)[0][:, : n_candidates(k)]
+        beams, _ = index.from_leaders(Points(rows, rows, ids)[few], width, as_new=True)
+        candidates[few, at, :width] = beams[:, : n_candidates(k)]
     distances = exact_distances(index.cells, rows, candidates.reshape(len(ids), -1)).reshape(candidates.shape)
     nearest = np.sort(distances)[..., :k]
     recalls = np.column_stack([recalls_of(nearest[:, at], farthest) for at in range(nearest.shape[1])])
@@ -148,7 +155,7 @@ def _search_blocks(index: GraphIndex, width: int, n_kept: int, blocks: list[int]
 
 
 def _measure_all(job: Job, name: str, search: GraphSearch, beams: Step, k: int) -> Step:
-    """Each row's true nearest among its beam. A task reads all the rows, so it takes as many blocks as is worthwhile."""
+    """Each row's true nearest among its beam. A task reads all the rows, so it takes several blocks."""
     size, n_blocks = job.size, search.index.cells.n_blocks
     job.executor.forget()
     block_bytes = size.block * (size.row_bytes + 10 * n_candidates(k) + 24 * k)
@@ -168,7 +175,7 @@ def _measure_blocks(search: GraphSearch, beams: Step, k: int, blocks: list[int])
     candidates = np.ascontiguousarray(_joined(beams, "ids", blocks, spans)[:, : n_candidates(k)])
     points = Points(rows, sketch, ids)
     lists = search.among_candidates(points, homes, candidates, k)
-    return ({"lists": lists[span], "spacing": spacings(points[span], cells.metric)} for span in spans)
+    return ({"lists": lists[span], "spacing": row_spacings(points[span], cells.metric)} for span in spans)
 
 
 def _ids_in(cells: Cells, blocks: list[int]) -> tuple[Array, list[slice]]:

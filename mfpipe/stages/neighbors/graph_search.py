@@ -16,8 +16,8 @@ from mfpipe.kernels.neighbors.leaves import nearest_leaders
 from mfpipe.kernels.neighbors.quantizer import Quantizer, Queries, encode_queries
 from mfpipe.kernels.neighbors.top_k import Points
 from mfpipe.stages.input.partition import Cells
-from mfpipe.stages.neighbors.ivf_search import Search
-from mfpipe.store import Step, cache
+from mfpipe.stages.neighbors.ivf_search import Search, SearchParams
+from mfpipe.store import Checkpoint, Step, cache
 
 LEAST_WINDOW = 16 * MIB
 ENTRY_LEADERS = 16  # A new row's search starts from this many.
@@ -50,8 +50,8 @@ class GraphIndex:
         """The beams of some stored rows."""
         return self._search(queries, ids, ~ids[:, None], width)
 
-    def from_leaders(self, points: Points, width: int) -> tuple[Array, Array]:
-        """The beams of any rows."""
+    def from_leaders(self, points: Points, width: int, as_new: bool = False) -> tuple[Array, Array]:
+        """The beams of any rows. Stored ones start from their own links too, unless they are to be taken `as_new`."""
         leaders, leader_ids = self.model.outputs(0, "leaders", "leader_ids")
         encoded, seeds = [], []
         for tile in tiles(len(points.ids), 4 * MIB // leaders[0].nbytes):
@@ -59,7 +59,10 @@ class GraphIndex:
             encoded.append(encode_queries(rotated))
             seeds.append(leader_ids[nearest_leaders(rotated, leaders, ENTRY_LEADERS)])
         queries = Queries(*map(np.concatenate, zip(*encoded, strict=True)))
-        return self._search(queries, points.ids, np.concatenate(seeds), width)
+        starts = np.concatenate(seeds)
+        if not as_new:
+            starts[:, -1] = np.where(points.ids < 0, starts[:, -1], ~points.ids)
+        return self._search(queries, points.ids, starts, width)
 
     def _search(self, queries: Queries, own: Array, seeds: Array, width: int) -> tuple[Array, Array]:
         n_blocks = self.cells.n_blocks
@@ -98,6 +101,13 @@ class GraphSearch:
     width: int
     fallback: Search
 
+    @property
+    def cells(self) -> Cells:
+        return self.index.cells
+
+    def restricted(self, among: Step | None) -> GraphSearch:
+        return GraphSearch(self.index, self.width, self.fallback.restricted(among))
+
     def nearest(self, queries: Points, homes: Array, k: int) -> Sparse:
         """The k nearest rows to each query, other than itself. `homes`, the queries' cells, must be ascending."""
         if not len(homes):
@@ -107,7 +117,7 @@ class GraphSearch:
 
     def among_candidates(self, queries: Points, homes: Array, candidates: Array, k: int) -> Sparse:
         """The k nearest of each query's candidates, unless they are too few, or too near for the codes to rank."""
-        cells = self.index.cells
+        cells = self.cells
         distances = exact_distances(cells, queries.rows, candidates, self.fallback.among)
         ids, distances = _nearest_first(candidates, distances, k)
         found = from_counts(distances.ravel(), ids.ravel(), np.full(len(ids), k), cells.n_rows)
@@ -119,6 +129,19 @@ class GraphSearch:
                 which = again[tile]
                 found = replace_rows(found, which, self.fallback.nearest(queries[which], homes[which], k))
         return found
+
+
+type AnySearch = Search | GraphSearch
+
+
+def search_for(searched: Checkpoint, cells: Cells, among: Step | None = None) -> AnySearch:
+    """The search that the facts `effort` and `index` of a checkpoint describe, among the `eligible` rows of a step."""
+    by_cells = Search(cells, SearchParams(**searched["effort"]), among)
+    if not (address := searched.manifest["facts"].get("index")):
+        return by_cells
+    home = Checkpoint(searched.files, address["key"])
+    index = GraphIndex(cells, home.step("model"), home.step("codes"), home.step(address["links"]))
+    return GraphSearch(index, address["width"], by_cells)
 
 
 def quantizer_of(model: Step) -> Quantizer:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, as_run, groups, offsets, run_of, tiles
+from mfpipe.arrays import Array, Sparse, as_run, groups, offsets, run_of, tiles
 from mfpipe.execution import MIB, Size
 from mfpipe.kernels.neighbors.candidate_filter import cells_to_probe
 from mfpipe.kernels.neighbors.distances import squared_distances, squared_norms
@@ -87,6 +87,13 @@ class Search:
             if near.any():
                 self._visit(lists, homes, to_home, np.flatnonzero(near[position]), block)
         return lists
+
+    def nearest(self, queries: Points, homes: Array, k: int) -> Sparse:
+        """The same, with a row for each query, nearest first."""
+        return self(queries, homes, k).as_graph(self.cells.n_rows)
+
+    def restricted(self, among: Step | None) -> Search:
+        return Search(self.cells, self.effort, among, self.radius)
 
     def _cell_reader(self, block: int) -> Callable[[int, int], Points]:
         """Gives the eligible rows of a cell in the block. One with fewer than `least` borrows from those beside it."""

@@ -1,29 +1,33 @@
-"""The k nearest neighbours of every stored row, searched as widely as it takes for a measured recall."""
+"""The k nearest neighbours of every stored row, searched as widely as it takes for a measured recall.
+
+The IVF search is tried on a sample first. If it would scan too many rows, as it does on dense rows of many dimensions,
+the graph search is used instead.
+"""
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
-from mfpipe.arrays import leading_entries
+from mfpipe.arrays import Array, leading_entries
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, Size, stage
-from mfpipe.kernels.neighbors.distances import pair_distances
-from mfpipe.kernels.neighbors.top_k import Points
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.stages.input.partition import SMALL, Cells
-from mfpipe.stages.neighbors.clumps import NEARNESS, clump_notes
-from mfpipe.stages.neighbors.ivf_search import EXACT, Search, search_bytes
+from mfpipe.stages.neighbors.clumps import NEARNESS, clump_notes, row_spacings
+from mfpipe.stages.neighbors.graph_knn import graph_task_bytes, graph_work, search_by_graph
+from mfpipe.stages.neighbors.ivf_search import EXACT, Search, SearchParams, search_bytes
 from mfpipe.stages.neighbors.recall_tuning import (
     HELD_OUT_MARGIN,
+    GroundTruth,
     find_ground_truth,
+    first_trial,
     held_out_recalls,
     lower_bound,
     tune_search,
 )
 from mfpipe.store import Checkpoint, Outputs
-
-SPACING_RANK = 64  # A neighbour far enough down the list to lie past a clump of near-duplicates.
 
 
 def neighbor_lists(neighbors: Checkpoint, cells: Cells) -> BlockedMatrix:
@@ -33,7 +37,8 @@ def neighbor_lists(neighbors: Checkpoint, cells: Cells) -> BlockedMatrix:
 
 def neighbors_cost(size: Size) -> Cost:
     stored_rows = size.n * size.row_bytes
-    return Cost(task=search_bytes(size, size.block), cache=stored_rows, disk=lists_bytes(size))
+    task = max(search_bytes(size, size.block), graph_task_bytes(size))
+    return Cost(task=task, cache=stored_rows, disk=lists_bytes(size))
 
 
 def lists_bytes(size: Size) -> float:
@@ -45,29 +50,64 @@ def lists_bytes(size: Size) -> float:
 def neighbors(job: Job, partition: Checkpoint, *, n_neighbors: int, recall: float, seed: int) -> Facts:
     """Reads the stored rows. Writes each row's `lists` of neighbours, in the step that the fact `step` names.
 
-    `asked` is the k that the user asked for, and `k` what the distinct rows allow. `effort` holds the `SearchParams`,
-    and `spacing` is the scale against which near-duplicates are judged.
+    `neighbor_facts` lists the other facts. After a graph search, `index` says where its codes and links are.
     """
     cells = Cells(partition)
-    _require_more_rows(partition["n_members"], n_neighbors)
-    k = max(1, min(n_neighbors, cells.n_rows - 1))
-    effort, truth = EXACT, None
-    if cells.n_rows > SMALL and recall < 1:
-        truth = find_ground_truth(job, cells, k, recall, seed)
-        effort = dataclasses.replace(tune_search(job, cells, truth, k, recall), tolerance=truth.tolerance)
+    k = allowed_neighbors(cells, n_neighbors)
+    truth = find_ground_truth(job, cells, k, recall, seed) if cells.n_rows > SMALL and recall < 1 else None
+    if truth and cells.is_dense:
+        trial = first_trial(job, cells, truth, k, recall)
+        if trial.work > graph_work(cells.n_columns, k):
+            effort = dataclasses.replace(trial.params, tolerance=truth.tolerance)
+            if found := search_by_graph(job, Search(cells, effort), truth, k, recall, seed):
+                facts = neighbor_facts(job, cells, found.step, n_neighbors, effort, found.recalls)
+                return facts | found.facts | {"summary": facts["summary"] | found.facts["summary"]}
+            job.limit(neighbors_cost(job.size))
+    return search_until_recall(job, cells, truth, n_neighbors, recall, _search_block)
 
-    # Search all rows, and again more widely for as long as the held-out queries fall short of the recall.
+
+def allowed_neighbors(cells: Cells, n_neighbors: int) -> int:
+    """As many as were asked for, unless so many rows are equal that there are too few distinct ones."""
+    if n_neighbors >= (n_rows := cells.checkpoint["n_members"]):
+        rows = "rows" if n_rows > 1 else "row"
+        fix = f"Pass --n-neighbors {n_rows - 1} or less." if n_rows > 1 else "An embedding needs more rows."
+        raise InputError(f"The input has {n_rows:,} usable {rows}, too few for {n_neighbors} neighbours each. {fix}")
+    return max(1, min(n_neighbors, cells.n_rows - 1))
+
+
+def search_until_recall(
+    job: Job,
+    cells: Cells,
+    truth: GroundTruth | None,
+    n_neighbors: int,
+    recall: float,
+    search_block: Callable[[Search, int, int], Outputs],
+) -> Facts:
+    """Tune an IVF search, and run `search_block(search, k, block)` with it. Run it again more widely for as long as the
+    held-out queries fall short of the recall. With no `truth` to tune on, the search is exact."""
+    k, effort = allowed_neighbors(cells, n_neighbors), EXACT
+    if truth:
+        effort = dataclasses.replace(tune_search(job, cells, truth, k, recall), tolerance=truth.tolerance)
     for attempt in itertools.count():
-        found = job.map(f"search-{attempt}", cells.n_blocks, _search_block, Search(cells, effort), k, keep=False)
-        recalls = np.ones(1) if truth is None else held_out_recalls(job, cells, truth, found)
+        found = job.map(f"search-{attempt}", cells.n_blocks, search_block, Search(cells, effort), k, keep=False)
+        recalls = held_out_recalls(job, cells, truth, found) if truth else np.ones(1)
         if effort.is_widest or lower_bound(recalls, HELD_OUT_MARGIN) >= recall:
             break
         effort = effort.wider()
-    job.keep(f"search-{attempt}", cells.n_blocks)
-    spacing = float(np.quantile(np.concatenate(found.collect("spacing", cells.n_blocks)), 0.75))
+    return neighbor_facts(job, cells, f"search-{attempt}", n_neighbors, effort, recalls)
+
+
+def neighbor_facts(job: Job, cells: Cells, step: str, n_neighbors: int, effort: SearchParams, recalls: Array) -> Facts:
+    """Keep the step that has the lists, and describe it.
+
+    `asked` is the k that the user asked for, and `k` what the distinct rows allow. `effort` holds the `SearchParams`,
+    and `spacing` is the scale against which near-duplicates are judged.
+    """
+    job.keep(step, cells.n_blocks)
+    spacing = float(np.quantile(np.concatenate(job.checkpoint.step(step).collect("spacing", cells.n_blocks)), 0.75))
     return {
-        "step": f"search-{attempt}",
-        "k": k,
+        "step": step,
+        "k": allowed_neighbors(cells, n_neighbors),
         "asked": n_neighbors,
         "effort": dataclasses.asdict(effort),
         "spacing": max(spacing, effort.tolerance / NEARNESS),  # So that a clump counts as near-duplicates.
@@ -84,28 +124,11 @@ def fewer_neighbors(job: Job, partition: Checkpoint, search: Checkpoint, *, n_ne
     return dict(search.manifest["facts"]) | {"step": "fewer", "k": k, "asked": n_neighbors}
 
 
-def _require_more_rows(n_rows: int, n_neighbors: int) -> None:
-    if n_neighbors >= n_rows:
-        rows = "rows" if n_rows > 1 else "row"
-        fix = f"Pass --n-neighbors {n_rows - 1} or less." if n_rows > 1 else "An embedding needs more rows."
-        raise InputError(f"The input has {n_rows:,} usable {rows}, too few for {n_neighbors} neighbours each. {fix}")
-
-
 def _first_few(lists: BlockedMatrix, k: int, block: int) -> Outputs:
     return {"lists": leading_entries(lists.block(block), k)}
 
 
 def _search_block(search: Search, k: int, block: int) -> Outputs:
     points = search.cells.points(block)
-    lists = search(points, search.cells.homes(block), k).as_graph(search.cells.n_rows)
-    return {"lists": lists, "spacing": _spacing(points, search.cells.metric)}
-
-
-def _spacing(points: Points, metric: str) -> list[float]:
-    """For up to 16 rows, the distance to the 64th nearest of the rows stored beside them, which are near in space."""
-    n, spacings = len(points.ids), []
-    for row in np.linspace(0, n - 1, min(n, 16)).astype(int):
-        nearby = np.arange(max(0, row - 256), min(n, row + 256))
-        distances = np.sort(pair_distances(points.rows, points.rows, np.full(len(nearby), row), nearby, metric))
-        spacings.append(float(distances[min(SPACING_RANK, len(nearby) // 4)]))
-    return spacings
+    lists = search.nearest(points, search.cells.homes(block), k)
+    return {"lists": lists, "spacing": row_spacings(points, search.cells.metric)}

@@ -4,6 +4,7 @@ A sample of rows is searched exactly, for ground truth. Its even rows tune the s
 measure the recall of the full search afterwards.
 """
 
+import dataclasses
 import itertools
 import math
 from dataclasses import dataclass
@@ -43,14 +44,17 @@ class GroundTruth:
     n_parts: int
     tolerance: float = 0.0  # If there are clumps. The sample then leaves their rows out.
 
+    def for_tuning(self, name: str) -> Array:
+        return np.concatenate([part[TUNING] for part in self.step.collect(name, self.n_parts)])
+
 
 def find_ground_truth(job: Job, cells: Cells, k: int, recall: float, seed: int) -> GroundTruth:
-    n_parts = min(max(2, cells.n_blocks // 16), 32)
+    n_parts = min(max(2, cells.n_blocks // 64), 16)  # Few, since each may read all the rows.
     # A target nearer to 1 has rarer misses, and takes more queries to count them.
     to_count_misses = 25 / (1 - recall)
     one_in_a_hundred = min(cells.n_rows / 100, 2048)
     n_queries = int(np.clip(max(to_count_misses, one_in_a_hundred), 512, 8192))
-    step = job.map("truth", n_parts, _search_exactly, cells, k, n_queries, n_parts, seed, 0.0, keep=False)
+    step = job.map("ground-truth", n_parts, _search_exactly, cells, k, n_queries, n_parts, seed, 0.0, keep=False)
     farthest = np.concatenate(step.collect("farthest", n_parts))
     if tolerance := clump_tolerance(farthest):
         sample = enlarged_sample(n_queries, farthest, tolerance), n_parts, seed, tolerance
@@ -60,46 +64,52 @@ def find_ground_truth(job: Job, cells: Cells, k: int, recall: float, seed: int) 
     return GroundTruth(step, n_parts)
 
 
-def tune_search(job: Job, cells: Cells, truth: GroundTruth, k: int, recall: float) -> SearchParams:
-    """The narrowest search that reaches the recall on the tuning half of the sample."""
-    needed, cheap = (
-        np.concatenate([part[TUNING] for part in truth.step.collect(name, truth.n_parts)])
-        for name in ("needed", "cheap")
-    )
-    trial_names = (f"trial-{number}" for number in itertools.count())
+@dataclass(frozen=True)
+class Trial:
+    """How a search did on the tuning half of the sample. The pairs are means over the queries."""
 
-    def probe_that_misses(share: float) -> float:
-        """The probe depth that leaves this share of true neighbours unvisited, unless a deeper one is cheap."""
-        depth = np.quantile(needed, 1 - min(share, 1))
-        return float(max(depth, min(1, np.median(cheap)), 0.01))
+    params: SearchParams
+    recalls: Array
+    pairs_scanned: float
+    pairs_wasted: float  # Exact distances that the sketch asked for in vain.
+    work: float = 0  # The time of a query, in units of one column of one scanned pair.
 
-    def try_out(params: SearchParams) -> tuple[Array, float]:
-        """Each query's recall, and the exact distances that the sketch asked for in vain, for each pair scanned."""
-        tried = job.map(next(trial_names), truth.n_parts, _trial, Search(cells, params), truth.step, k, keep=False)
-        hits, scanned, wasted = (tried.collect(name, truth.n_parts) for name in ("hits", "scanned", "wasted"))
-        return np.concatenate(hits), sum(wasted) / max(sum(scanned), 1)
 
+def first_trial(job: Job, cells: Cells, truth: GroundTruth, k: int, recall: float) -> Trial:
+    """Try about the search that the recall will need."""
     # Filter candidates by their sketches if that halves the work of a scan. The Manhattan metric always does.
     manhattan, saved = cells.metric == "manhattan", _saved_by_sketches(cells)
     widen = SKETCH_WIDENING if manhattan or saved >= 0.5 else None
-    params = SearchParams(probe_that_misses(FIRST_MISS_SHARE * (1 - recall)), widen)
-    recalls, wasted = try_out(params)
-    if not manhattan and OFFER_COST * wasted > saved:  # The filter's false candidates cost more than it saves.
-        params = SearchParams(params.probe, None)
+    params = SearchParams(_probe_that_misses(truth, FIRST_MISS_SHARE * (1 - recall)), widen)
+    trial = _try_out(job, "trial-0", Search(cells, params), truth, k)
+    whole_rows = trial.pairs_scanned  # The work of each choice, in scans of a whole row.
+    filtered = (1 - saved) * trial.pairs_scanned + OFFER_COST * trial.pairs_wasted
+    if widen and (manhattan or filtered <= whole_rows):
+        return dataclasses.replace(trial, work=filtered * cells.n_columns)
+    return dataclasses.replace(trial, params=SearchParams(params.probe, None), work=whole_rows * cells.n_columns)
+
+
+def tune_search(job: Job, cells: Cells, truth: GroundTruth, k: int, recall: float) -> SearchParams:
+    """The narrowest search that reaches the recall on the tuning half of the sample."""
+    first, trial_names = first_trial(job, cells, truth, k, recall), (f"trial-{number}" for number in itertools.count(1))
+    params, recalls = first.params, first.recalls
+
+    def try_out(params: SearchParams) -> Array:
+        return _try_out(job, next(trial_names), Search(cells, params), truth, k).recalls
 
     while lower_bound(recalls, WIDENING_MARGIN) < recall:
         params = params.wider()
         if params == EXACT:
             break
-        recalls, _ = try_out(params)
+        recalls = try_out(params)
 
     if params.probe:  # If recall exceeds the target, probe fewer cells, keeping four standard errors of margin.
         spare = max(lower_bound(recalls, NARROWING_MARGIN) - recall, 0)
-        missed = np.mean(needed > params.probe)
-        probe = probe_that_misses(missed + SPARE_RECALL_SHARE * spare)
+        missed = np.mean(truth.for_tuning("needed") > params.probe)
+        probe = _probe_that_misses(truth, missed + SPARE_RECALL_SHARE * spare)
         if probe < WORTH_NARROWING * params.probe:
             narrower = SearchParams(probe, params.widen)
-            recalls, _ = try_out(narrower)
+            recalls = try_out(narrower)
             if lower_bound(recalls, NARROWING_MARGIN) >= recall:
                 return narrower
     return params
@@ -113,6 +123,24 @@ def held_out_recalls(job: Job, cells: Cells, truth: GroundTruth, found: Step) ->
 def lower_bound(recalls: Array, standard_errors: float) -> float:
     """The queries' mean recall, less some standard errors."""
     return float(recalls.mean() - standard_errors * recalls.std() / math.sqrt(len(recalls)))
+
+
+def recalls_of(distances: Array, farthest: Array) -> Array:
+    """Each query's recall. A neighbour that ties with the true k-th counts."""
+    return (distances <= farthest[:, None]).mean(axis=1)
+
+
+def _probe_that_misses(truth: GroundTruth, share: float) -> float:
+    """The probe depth that leaves this share of true neighbours unvisited, unless a deeper one is cheap."""
+    depth = np.quantile(truth.for_tuning("needed"), 1 - min(share, 1))
+    return float(max(depth, min(1, np.median(truth.for_tuning("cheap"))), 0.01))
+
+
+def _try_out(job: Job, name: str, search: Search, truth: GroundTruth, k: int) -> Trial:
+    tried = job.map(name, truth.n_parts, _trial, search, truth.step, k, keep=False)
+    recalls = np.concatenate(tried.collect("hits", truth.n_parts))
+    scanned, wasted = (sum(tried.collect(each, truth.n_parts)) / len(recalls) for each in ("scanned", "wasted"))
+    return Trial(search.effort, recalls, scanned, wasted)
 
 
 def _saved_by_sketches(cells: Cells) -> float:
@@ -158,7 +186,7 @@ def _probe_depths(cells: Cells, lists: NearestLists, homes: Array, tile: slice) 
 def _trial(search: Search, truth: Step, k: int, part: int) -> Outputs:
     lists = search(*search.cells.queries(truth.read(part, "ids")[TUNING]), k)
     return {
-        "hits": _recalls(lists.distances.astype(np.float32), truth.read(part, "farthest")[TUNING]),
+        "hits": recalls_of(lists.distances.astype(np.float32), truth.read(part, "farthest")[TUNING]),
         "scanned": lists.n_scanned,
         "wasted": lists.n_offered - OFFERS_PER_NEIGHBOR * lists.ids.size,
     }
@@ -166,9 +194,4 @@ def _trial(search: Search, truth: Step, k: int, part: int) -> Outputs:
 
 def _held_out_part(cells: Cells, truth: Step, found: Step, part: int) -> Array:
     lists = found.gather("lists", cells.starts, truth.read(part, "ids")[HELD_OUT])
-    return _recalls(lists.data.reshape(lists.shape[0], -1), truth.read(part, "farthest")[HELD_OUT])
-
-
-def _recalls(distances: Array, farthest: Array) -> Array:
-    """Each query's recall. A neighbour that ties with the true k-th counts."""
-    return (distances <= farthest[:, None]).mean(axis=1)
+    return recalls_of(lists.data.reshape(lists.shape[0], -1), truth.read(part, "farthest")[HELD_OUT])

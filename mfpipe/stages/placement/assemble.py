@@ -37,7 +37,10 @@ def placing_bytes(size: Size, n_rows: float) -> float:
 def _extend_cost(size: Size) -> Cost:
     """Allows for a quarter of the rows to have been set aside."""
     return Cost(
-        task=placing_bytes(size, size.block / 4), cache=size.n * size.row_bytes / 4, disk=size.n * (8 * size.d + 4)
+        task=placing_bytes(size, size.block / 4),
+        cache=size.n * size.row_bytes / 4,
+        index=size.index_bytes,
+        disk=size.n * (8 * size.d + 4),
     )
 
 

@@ -23,7 +23,12 @@ DRIFTED_NOVELTY = 1.5  # Or if their typical novelty is over this.
 def placing_cost(size: Size) -> Cost:
     reading = 4 * size.input_block * max(size.input_bytes, size.row_bytes)
     stored = size.n_rows * (8 * size.d + 8)  # The float64 coordinates, the piece and the novelty.
-    return Cost(task=reading + placing_bytes(size, size.input_block), cache=2 * size.n * size.row_bytes, disk=stored)
+    return Cost(
+        task=reading + placing_bytes(size, size.input_block),
+        cache=2 * size.n * size.row_bytes,
+        index=size.index_bytes,
+        disk=stored,
+    )
 
 
 @stage(version=2, cost=placing_cost)
