@@ -1,6 +1,7 @@
 """Real text embeddings, made from Debian's dict-gcide and wordnet-base and from MiniLM (Reimers and Gurevych, 2020)."""
 
 import gzip
+import math
 import re
 from pathlib import Path
 
@@ -29,9 +30,13 @@ def phrases(scratch, n, n_columns=256):
         vectors = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, : -n_columns - 1 : -1]
         tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
         tokenizer.no_padding()
-        words = re.findall(r"[A-Za-z]+", gzip.decompress(DICTIONARY.read_bytes()).decode("latin-1"))
+        words = _dictionary_words()
         rng, rows = np.random.default_rng(0), np.lib.format.open_memmap(path, "w+", np.float32, (n, n_columns))
-        starts, lengths = rng.choice(len(words) - 12, n, replace=False), rng.integers(6, 13, n)
+        if n < len(words) - 12:
+            starts, lengths = rng.choice(len(words) - 12, n, replace=False), rng.integers(6, 13, n)
+        else:  # Some runs start at the same word, and differ in length.
+            starts, lengths = np.divmod(rng.choice(7 * (len(words) - 12), n, replace=False), 7)
+            lengths += 6
         for tile in tiles(n, 100_000):
             runs = [" ".join(words[at : at + length]) for at, length in zip(starts[tile], lengths[tile], strict=True)]
             tokens = [each.ids for each in tokenizer.encode_batch(runs, add_special_tokens=False)]
@@ -40,6 +45,25 @@ def phrases(scratch, n, n_columns=256):
             rows[tile] = sp.csr_array(entries, shape=(len(runs), len(vectors))) @ vectors
         rows.flush()
     return Workload(f"phrases {short_count(n)}", path, metric="cosine")
+
+
+def contexts(scratch, n):
+    """MiniLM's last hidden state for each token, in passages of 64 tokens drawn from the dictionary."""
+    path = scratch / f"contexts-{n}.npy"
+    if not path.exists():
+        import torch
+        from transformers import AutoModel, AutoTokenizer
+
+        tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL)
+        words, n_passages = _dictionary_words(), math.ceil(n / 62)
+        starts = 64 * np.random.default_rng(0).choice(len(words) // 64, n_passages, replace=False)
+        passages, states = [" ".join(words[at : at + 64]) for at in starts], []
+        with torch.inference_mode():
+            for tile in tiles(n_passages, 64):
+                batch = tokenizer(passages[tile], truncation=True, max_length=64, return_tensors="pt")
+                states.append(model(**batch).last_hidden_state[:, 1:-1].flatten(0, 1).numpy())
+        np.save(path, np.concatenate(states)[:n])
+    return Workload(f"contexts {short_count(n)}", path, metric="cosine")
 
 
 def sentences(scratch, n):
@@ -56,6 +80,10 @@ def sentences(scratch, n):
         np.save(path, _encode([line.partition("| ")[2].partition('; "')[0].strip() for line in lines]))
     labels = np.array([int(line.split()[1]) for line in lines])
     return Workload(f"sentences {short_count(n)}", path, labels=labels, metric="cosine")
+
+
+def _dictionary_words():
+    return re.findall(r"[A-Za-z]+", gzip.decompress(DICTIONARY.read_bytes()).decode("latin-1"))
 
 
 def _encode(texts):

@@ -39,6 +39,17 @@ def fashion(scratch, n):
     return Workload(f"Fashion {short_count(n)}", path, labels=fashion_mnist()[1][:n])
 
 
+def patches(scratch, n):
+    """Squares of 16 by 16 pixels, cut at random from the images of Fashion-MNIST."""
+    path = scratch / f"patches-{n}.npy"
+    if not path.exists():
+        images, rng = fashion_mnist()[0].reshape(-1, 28, 28), np.random.default_rng(0)
+        squares = np.lib.stride_tricks.sliding_window_view(images, (16, 16), axis=(1, 2))
+        drawn = np.unravel_index(rng.choice(np.prod(squares.shape[:3]), n, replace=False), squares.shape[:3])
+        np.save(path, squares[drawn].reshape(n, 256).astype(np.float32))
+    return Workload(f"patches {short_count(n)}", path)
+
+
 def roll(scratch, n, n_columns=3):
     path, truth_path = scratch / f"roll-{n}x{n_columns}.npy", scratch / f"roll-{n}x{n_columns}-truth.npy"
     if not truth_path.exists():
