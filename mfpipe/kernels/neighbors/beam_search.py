@@ -1,8 +1,11 @@
 """Best-first search through a graph of near rows, with distances estimated from their codes.
 
-A query's *beam* is the nearest rows that it has met. In each *wave* it follows the links of the nearest few whose links
-it has not followed yet, and it ends when there are none. The graph may be shown one *window* of rows at a time. A wave
-then waits for every window that it needs, so the answer does not depend on the windows.
+A query's *beam* is the nearest rows that it has met. In each *wave* it follows the links of the nearest few that are
+within its reach and not yet followed, and it ends when there are none. The reach is a multiple of a near row's distance,
+so a query with many rows at about the same distance searches further (Al-Jazzazi and others, 2025).
+
+The graph may be shown one *window* of rows at a time. A wave then waits for every window that it needs, so the answer
+does not depend on the windows.
 """
 
 from typing import Any, NamedTuple
@@ -15,6 +18,7 @@ from numba.extending import intrinsic
 
 from mfpipe.arrays import Array
 from mfpipe.kernels.jit import array_data, call_llvm, compiled, inlined, prefetch
+from mfpipe.kernels.neighbors.entries import EMPTY, empty_lists, entry_of, id_in, offer, square_in
 from mfpipe.kernels.neighbors.quantizer import GROUP, Queries
 from mfpipe.kernels.neighbors.simd_dot import MULTIPLIES_BYTES
 
@@ -22,10 +26,17 @@ N_LINKS = 32  # Of each row: two cache lines.
 WAVE_ROWS = 8  # Following several rows at once gives the prefetches time to arrive.
 MOST_PENDING = WAVE_ROWS * N_LINKS
 PREFETCH_AHEAD = 12  # Rows.
+DOUBT = 2  # Steps of a code, times a distance: 2.4 standard errors of the gap between two estimated squares.
 
-# An entry of a beam is an int64: a float32 squared distance, then the row's id, then a bit that says whether its links
-# were followed. Entries sort by distance and then by id.
-EMPTY = np.iinfo(np.int64).max
+
+class Effort(NamedTuple):
+    """A query follows its nearest `depth` rows, and up to `width` that are within `reach` times the last one's squared
+    distance. It gives back `n_kept` rows."""
+
+    depth: int
+    reach: float
+    width: int
+    n_kept: int
 
 
 class Window(NamedTuple):
@@ -43,18 +54,18 @@ class Beams:
     `seeds` is (n, few). A query starts from the rows in it, and from the links of any that it gives as ~id.
     """
 
-    def __init__(self, queries: Queries, own: Array, seeds: Array, width: int) -> None:
-        self._queries, self._own = queries, own.astype(np.int32)
-        self._entries = np.full((len(own), width), EMPTY)
+    def __init__(self, queries: Queries, own: Array, seeds: Array, effort: Effort) -> None:
+        self._queries, self._own, self._effort = queries, own.astype(np.int32), effort
+        self._entries = empty_lists(len(own), max(effort.width, effort.n_kept))
         self._pending = np.empty((len(own), MOST_PENDING), np.int32)
         self._pending[:, : seeds.shape[1]] = seeds
         self._n_pending = np.full(len(own), seeds.shape[1])
         # Nearly all searches end in half as many. The rest would each cost a sweep of the windows.
-        self._waves_left = np.full(len(own), 8 + 2 * width // WAVE_ROWS)
+        self._waves_left = np.full(len(own), 8 + 2 * effort.width // WAVE_ROWS)
 
     @staticmethod
-    def bytes_per_query(width: int) -> int:
-        return 4 * MOST_PENDING + 20 * width
+    def bytes_per_query(effort: Effort) -> int:
+        return 4 * MOST_PENDING + 8 * effort.width + 24 * effort.n_kept
 
     @property
     def have_ended(self) -> bool:
@@ -63,14 +74,23 @@ class Beams:
     def advance(self, window: Window) -> None:
         """Take every search as far as it can go in this window."""
         state = self._entries, self._pending, self._n_pending, self._waves_left
-        _advance(*window, *self._queries, self._own, *state)
+        _advance(*window, *self._queries, self._own, *self._effort, *state)
 
-    def lists(self) -> tuple[Array, Array]:
-        """(n, width) ids and estimated squared distances, nearest first. Short lists end in -1 and infinity."""
-        halves, is_empty = self._entries.view(np.uint32), self._entries == EMPTY
-        ids, squares = (halves[:, ::2] >> 1).view(np.int32), halves[:, 1::2].copy().view(np.float32)
-        ids[is_empty], squares[is_empty] = -1, np.inf
-        return ids, squares
+    def lists(self) -> Array:
+        """(n, n_kept) entries, with estimated squared distances."""
+        return self._entries[:, : self._effort.n_kept] & ~1 | (self._entries[:, : self._effort.n_kept] == EMPTY)
+
+
+@compiled
+def contenders(lists: Array, steps: Array, k: int) -> Array:
+    """The ids in some beams that may be among their k nearest, given the step of each query's code. Others are -1."""
+    ids = np.full(lists.shape, -1, np.int32)
+    for query in range(len(lists)):
+        square = square_in(lists[query, k - 1])
+        for rank, entry in enumerate(lists[query]):
+            if entry != EMPTY and not square_in(entry) > square + DOUBT * steps[query] * np.sqrt(square):
+                ids[query, rank] = id_in(entry)
+    return ids
 
 
 @compiled
@@ -82,6 +102,10 @@ def _advance(
     values: Array,
     query_terms: Array,
     own: Array,
+    depth: int,
+    reach: float,
+    width: int,
+    n_kept: int,
     entries: Array,
     pending: Array,
     n_pending: Array,
@@ -90,9 +114,10 @@ def _advance(
     """A query's `pending` work is rows to score, and as ~id, rows whose links to follow."""
     n_rows = np.uint64(len(digits))
     # The latest row met at each slot. A row that is forgotten is scored again, which changes nothing.
-    met = np.empty(1 << int(np.log2(6 * N_LINKS * entries.shape[1])), np.int32)
+    met = np.empty(1 << int(np.log2(4 * N_LINKS * width)), np.int32)
     slots = np.uint64(len(met) - 1)
     found, here = np.empty(2 * MOST_PENDING, np.int32), np.zeros(2 * MOST_PENDING, np.uint32)
+    scored = np.empty(2 * MOST_PENDING, np.int64)
     for query in range(len(own)):
         if not n_pending[query]:
             continue
@@ -117,34 +142,43 @@ def _advance(
                 is_here = np.uint64(np.uint64(found[at] - first) < n_rows)
                 here[n_here], n_here = found[at] - first, n_here + is_here
                 work[n_left], n_left = found[at], n_left + np.uint64(1) - is_here
-            _score(first, digits, terms, here, np.int64(n_here), values[query], query_terms[query], own[query], beam)
+            _score(first, digits, terms, here, np.int64(n_here), values[query], query_terms[query], scored)
+            # Offer those that may yet be followed or kept.
+            bar, n_offered = max(_last_in_reach(beam, depth, reach, width), beam[n_kept - 1]), np.uint64(0)
+            for at in range(n_here):
+                scored[n_offered] = entry = scored[at]
+                n_offered += np.uint64((entry < bar) & (id_in(entry) != own[query]))
+            for at in range(n_offered):
+                offer(beam, 0, len(beam), scored[at])
             count = np.int64(n_left)
             if count or not waves_left[query]:
                 break
             # Start the next wave.
             waves_left[query] -= 1
-            for rank in range(len(beam)):
-                if count < WAVE_ROWS and not beam[rank] & 1:
-                    row = (beam[rank] & 0xFFFFFFFF) >> 1
+            last = _last_in_reach(beam, depth, reach, width)
+            for rank in range(width):
+                if count == WAVE_ROWS or beam[rank] > last:
+                    break
+                if not beam[rank] & 1:
+                    row = id_in(beam[rank])
                     beam[rank], work[count], count = beam[rank] | 1, ~row, count + 1
                     prefetch(links, (row - first) * N_LINKS)
                     prefetch(links, (row - first + 1) * N_LINKS - 1)
         n_pending[query] = count
 
 
+@inlined
+def _last_in_reach(beam: Array, depth: int, reach: float, width: int) -> int:
+    """No greater entry is followed. It only ever falls."""
+    near = beam[depth - 1]
+    return min(max(near, entry_of(reach * square_in(near), 0)), beam[width - 1]) | 1
+
+
 @compiled
 def _score(
-    first: int,
-    digits: Array,
-    terms: Array,
-    rows: Array,
-    count: int,
-    query: Array,
-    own_terms: Array,
-    own: int,
-    beam: Array,
+    first: int, digits: Array, terms: Array, rows: Array, count: int, query: Array, own_terms: Array, entries: Array
 ) -> None:
-    """Offer the first `count` of some rows of a window to a query's beam."""
+    """Write the `entries` of the first `count` of some rows of a window."""
     n_bytes, plane_bytes, total = digits.shape[1], len(query) // 2, np.int32(0)
     for column in range(len(query)):
         total += query[column]
@@ -158,16 +192,7 @@ def _score(
         if n_bytes > plane_bytes:
             product = 16 * product + _digit_product(digits, row * n_bytes + plane_bytes, query, plane_bytes)
         scaled = np.float32(2 * (product - middle_product)) * own_terms[0] * terms[row, 0]
-        square = np.float32(max(own_terms[1] + terms[row, 1] - scaled, np.float32(0)))
-        entry = np.int64(square.view(np.int32) & 0x7FFFFFFF) << 32 | (first + row) << 1
-        if entry < beam[np.uint64(len(beam) - 1)] and first + row != own:
-            place = np.uint64(0)
-            for rank in range(len(beam)):
-                place += np.uint64(beam[rank] < entry)
-            if beam[place] >> 1 != entry >> 1:
-                for rank in range(len(beam) - 1, np.int64(place), -1):
-                    beam[np.uint64(rank)] = beam[np.uint64(rank - 1)]
-                beam[place] = entry
+        entries[at] = entry_of(max(own_terms[1] + terms[row, 1] - scaled, np.float32(0)), first + row)
 
 
 @inlined

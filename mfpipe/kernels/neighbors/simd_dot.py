@@ -31,8 +31,13 @@ LARGEST_SIGNED = 127 if _VNNI else 64  # The largest signed byte: two products m
 STRETCH = 2**15 if _VNNI else 128  # The columns that are summed before the sum is widened to 32 bits.
 LONGEST = 2**15 if _VNNI else 181  # The largest norm of a stretch: its inner products must fit, and 181² < 2¹⁵.
 
+LANES = STRIP // 2
+KEPT = 8  # The ranks that `keep_least` holds for each lane, a register for each.
+NO_RANK = 2**31 - 1
+
 _WORD = ir.IntType(32)
-_FLOATS, _WORDS = (ir.VectorType(kind, STRIP // 2) for kind in (ir.FloatType(), _WORD))
+_FLOATS, _WORDS = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), _WORD))
+_SMIN, _SMAX = f"smin.v{LANES}i32", f"smax.v{LANES}i32"
 
 
 def _signs(typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, n_packed: Any, masks: Any) -> Any:
@@ -52,42 +57,57 @@ def _signs(typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, 
     return numba.boolean(left, numba.int64, strips, numba.int64, numba.int64, masks), generate
 
 
-def _products_over(
-    typing_context: Any,
-    left: Any,
-    first: Any,
-    strips: Any,
-    strip: Any,
-    n_packed: Any,
-    masks: Any,
-    row_floors: Any,
-    lane_floors: Any,
-    products: Any,
+def _ranks(
+    typing_context: Any, left: Any, first: Any, strips: Any, strip: Any, n_packed: Any, shift: Any, ranks: Any
 ) -> Any:
-    """As `signs`, but a bit is set if its product exceeds `row_floors[first + i]` or `lane_floors[strip, j]`.
+    """For the products p of `signs`, write int32 that sort as max(-p, 0) does into ranks[first + i, j].
 
-    The products are written to the float32 `products`, of shape (ROWS, STRIP).
+    They are the bits of that float32, with the lowest `shift` cleared to make room for a position.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         sums = _multiply(context, builder, signature, arguments)
-        masks, row_floors, lane_floors, products = (
-            array_data(context, builder, signature, arguments, at) for at in (5, 6, 7, 8)
-        )
-        lane_floors, products = (builder.bitcast(each, _FLOATS.as_pointer()) for each in (lane_floors, products))
-        first, strip, index = arguments[1], arguments[3], arguments[1].type
-        halves = [builder.add(builder.mul(strip, index(2)), index(half)) for half in (0, 1)]
-        of_lanes = [builder.load(builder.gep(lane_floors, [half]), align=4) for half in halves]
-        passed = []
+        ranks = builder.bitcast(array_data(context, builder, signature, arguments, 6), _WORDS.as_pointer())
+        first, index = arguments[1], arguments[1].type
+        kept = in_every_lane(builder, _WORDS, builder.shl(_WORD(-1), builder.trunc(arguments[5], _WORD)))
         for at, total in enumerate(sums):
-            of_row = builder.load(builder.gep(row_floors, [builder.add(first, index(at // 2))]))
-            floors = in_every_lane(builder, _FLOATS, of_row), of_lanes[at % 2]
-            passed.append(builder.or_(*(builder.fcmp_ordered(">", total, floor) for floor in floors)))
-            builder.store(total, builder.gep(products, [index(at)]), align=4)
-        return _write_masks(builder, passed, masks)
+            bits = call_llvm(builder, _SMAX, _WORDS, builder.bitcast(builder.fneg(total), _WORDS), _WORDS(None))
+            place = builder.add(builder.mul(first, index(2)), index(at))
+            builder.store(builder.and_(bits, kept), builder.gep(ranks, [place]), align=4)
 
-    given = left, numba.int64, strips, numba.int64, numba.int64, masks, row_floors, lane_floors, products
-    return numba.boolean(*given), generate
+    return numba.void(left, numba.int64, strips, numba.int64, numba.int64, numba.int64, ranks), generate
+
+
+def _keep_least(
+    typing_context: Any, ranks: Any, n_rows: Any, column: Any, first: Any, own: Any, least: Any, at: Any
+) -> Any:
+    """Merge LANES columns of `ranks`, from `column` on, into the KEPT least of each so far, which are `least[at]`.
+
+    `least` is int32 (count, KEPT, LANES). Row i of `ranks` has first + i put in its low bits. Lane j takes nothing from
+    the row for which that is own + j. There is no branch: sorted insertion would mispredict one for most entries.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        ranks = context.make_array(signature.args[0])(context, builder, arguments[0])
+        (_, n_rows, column, first, own, _, at), index = arguments, arguments[1].type
+        least = builder.bitcast(array_data(context, builder, signature, arguments, 5), _WORDS.as_pointer())
+        places = [builder.gep(least, [builder.add(builder.mul(at, index(KEPT)), index(rank))]) for rank in range(KEPT)]
+        held = [cgutils.alloca_once_value(builder, builder.load(place, align=4)) for place in places]
+        owns = builder.add(in_every_lane(builder, _WORDS, builder.trunc(own, _WORD)), _WORDS(list(range(LANES))))
+        with cgutils.for_range(builder, n_rows) as loop:
+            start = builder.add(builder.mul(loop.index, builder.extract_value(ranks.shape, 1)), column)
+            line = builder.load(builder.bitcast(builder.gep(ranks.data, [start]), _WORDS.as_pointer()), align=4)
+            position = in_every_lane(builder, _WORDS, builder.trunc(builder.add(first, loop.index), _WORD))
+            is_own = builder.icmp_signed("==", position, owns)
+            new = builder.select(is_own, _WORDS([NO_RANK] * LANES), builder.or_(line, position))
+            for register in held:
+                old = builder.load(register)
+                builder.store(call_llvm(builder, _SMIN, _WORDS, old, new), register)
+                new = call_llvm(builder, _SMAX, _WORDS, old, new)
+        for place, register in zip(places, held, strict=True):
+            builder.store(builder.load(register), place, align=4)
+
+    return numba.void(ranks, numba.int64, numba.int64, numba.int64, numba.int64, least, numba.int64), generate
 
 
 def _multiply(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
@@ -181,5 +201,6 @@ def _lowest_bit(typing_context: Any, mask: Any) -> Any:
 
 
 signs: Any = intrinsic(_signs)
-products_over: Any = intrinsic(_products_over)
+write_ranks: Any = intrinsic(_ranks)
+keep_least: Any = intrinsic(_keep_least)
 lowest_bit: Any = intrinsic(_lowest_bit)

@@ -10,18 +10,18 @@ from mfpipe.arrays import Array, groups, offsets, run_of, tiles
 from mfpipe.execution import MIB, Job
 from mfpipe.execution.shuffle import Columns, Shuffled, shuffle
 from mfpipe.kernels.neighbors.beam_search import N_LINKS
-from mfpipe.kernels.neighbors.leaves import choose_links, empty_lists, merge_lists, nearest_leaders, search_bucket
+from mfpipe.kernels.neighbors.entries import EMPTY, empty_lists, ids_in, merge_lists, with_ids
+from mfpipe.kernels.neighbors.leaves import MOST_LEADERS, choose_links, nearest_leaders, search_bucket
 from mfpipe.kernels.neighbors.quantizer import Quantizer, encode, encode_queries
+from mfpipe.kernels.neighbors.simd_dot import KEPT
 from mfpipe.stages.input.partition import Cells
-from mfpipe.stages.neighbors.graph_search import GraphIndex, quantizer_of
+from mfpipe.stages.neighbors.graph_search import quantizer_of
 from mfpipe.store import Outputs, Step
 
 ROWS_PER_LEADER = 80
-MOST_LEADERS = 4096  # Every row meets every leader. Past this, the buckets grow and their leaves do the dividing.
 BUCKETS_PER_ROW = 8
-KEPT_PER_BUCKET = 8  # Neighbours that a row takes from each of its buckets.
 LIST_LENGTH = 24  # Of the lists from which links are chosen.
-FORWARD_LINKS = 16
+FORWARD_LINKS = 20  # The other links go to rows that list this one, so that a search can reach those too.
 TASK_BYTES = 24 * MIB  # Of the buckets that one task searches.
 FINE_STEPS = 15  # Codes of 4 bits do if nearly every row's k-th neighbour is this many steps away: a 4% error.
 
@@ -53,10 +53,10 @@ def fit_model(cells: Cells, sample_ids: Array, farthest: Array, seed: int) -> Ou
     }
 
 
-def build_index(job: Job, cells: Cells, model: Step, seed: int) -> GraphIndex:
-    """Encode the rows, and link each to the nearest that it meets in its buckets."""
+def first_lists(job: Job, cells: Cells, model: Step, seed: int) -> tuple[Step, Step]:
+    """The steps that hold the rows' codes, and the `lists` of the nearest rows that each meets in its buckets."""
     n_blocks = cells.n_blocks
-    codes = job.map("codes", n_blocks, _encode_block, cells, model)
+    codes = job.map("codes", n_blocks, _encode_block, cells, model, keep=False)
     plan = job.once("buckets", _plan_buckets, model, codes, n_blocks, keep=False)
     buckets = Buckets(*plan.outputs(0, "first_buckets", "tasks"))
     n_tasks = int(buckets.tasks[-1]) + 1
@@ -65,15 +65,15 @@ def build_index(job: Job, cells: Cells, model: Step, seed: int) -> GraphIndex:
     members.step.free()
     lists = job.map("merge", n_blocks, _merge_block, cells, met, keep=False)
     met.step.free()
-    return GraphIndex(cells, model, codes, link(job, "links-0", cells, lists))
+    return codes, lists
 
 
-def link(job: Job, name: str, cells: Cells, lists: Step) -> Step:
-    """Links in both directions, from each block's lists of `ids` and `squares`."""
+def link(job: Job, name: str, cells: Cells, codes: Step, lists: Step) -> Step:
+    """The blocks of an index: the rows' codes, and links in both directions from their `lists`."""
     reverse = shuffle(job, f"{name}.reverse", cells.n_blocks, cells.n_blocks, partial(_send_reversed, cells, lists))
-    links = job.map(name, cells.n_blocks, _link_block, cells, lists, reverse, keep=False)
+    blocks = job.map(name, cells.n_blocks, _link_block, cells, codes, lists, reverse, keep=False)
     reverse.step.free()
-    return links
+    return blocks
 
 
 def _encode_block(cells: Cells, model: Step, block: int) -> Outputs:
@@ -93,10 +93,10 @@ def _plan_buckets(model: Step, codes: Step, n_blocks: int) -> Outputs:
     sizes = np.zeros(n_leaders, np.int64)
     for block in range(n_blocks):
         sizes += np.bincount(codes.read_once(block, "leaders").ravel(), minlength=n_leaders)
-    capacity = TASK_BYTES // (code_bytes + 8 * KEPT_PER_BUCKET + 16)
+    capacity = TASK_BYTES // (code_bytes + 8 * KEPT + 16)
     n_buckets = np.maximum(-(-sizes // capacity), 1)
     tasks, task, load = [], 0, 0
-    for size in np.repeat(sizes // n_buckets, n_buckets):
+    for size in np.repeat(sizes // n_buckets, n_buckets).tolist():
         task, load = (task + 1, size) if load + size > capacity else (task, load + size)
         tasks.append(task)
     return {"first_buckets": offsets(n_buckets), "tasks": np.array(tasks)}
@@ -114,38 +114,37 @@ def _send_members(cells: Cells, codes: Step, buckets: Buckets, block: int) -> tu
 def _search_buckets(cells: Cells, model: Step, members: Shuffled, seed: int, task: int) -> tuple[Array, Columns]:
     columns, width = members.receive(task), quantizer_of(model).width
     owners = columns["id"]
-    ids, squares = empty_lists(len(owners), KEPT_PER_BUCKET)
+    lists = empty_lists(len(owners), KEPT)
     for bucket, rows in groups(columns["bucket"]):
         rng = np.random.default_rng([seed, 3, bucket])
-        met, squares[rows] = search_bucket(columns["digits"][rows], columns["step"][rows], width, KEPT_PER_BUCKET, rng)
-        ids[rows] = np.append(owners[rows], -1)[met]
-    return run_of(cells.starts, owners), {"owner": owners, "ids": ids, "squares": squares}
+        met = search_bucket(columns["digits"][rows], columns["step"][rows], width, rng)
+        lists[rows] = with_ids(met, owners[rows][ids_in(met)])
+    return run_of(cells.starts, owners), {"owner": owners, "lists": lists}
 
 
 def _merge_block(cells: Cells, met: Shuffled, block: int) -> Outputs:
-    ids, squares = _merged(cells, met, LIST_LENGTH, block)
-    return {"ids": ids, "squares": squares}
+    return {"lists": _merged(cells, met, LIST_LENGTH, block)}
 
 
-def _merged(cells: Cells, offers: Shuffled, length: int, block: int) -> tuple[Array, Array]:
-    """The nearest of the `ids` that were sent to each `owner` in a block. A hub may be sent far more than it keeps, so
-    the sources are read a few at a time."""
+def _merged(cells: Cells, offers: Shuffled, length: int, block: int) -> Array:
+    """The nearest in the `lists` that were sent to each `owner` in a block. A hub may be sent far more than it keeps,
+    so the sources are read a few at a time."""
     start, stop = cells.starts[block : block + 2]
-    ids, squares = empty_lists(stop - start, length)
+    lists = empty_lists(stop - start, length)
     for span in tiles(offers.n_sources, math.ceil(offers.n_sources / 8)):
         columns = offers.read(block, range(offers.n_sources)[span], leave="target")
-        merge_lists(columns["owner"] - start, columns["ids"], columns["squares"], ids, squares)
-    return ids, squares
+        merge_lists(columns["owner"] - start, columns["lists"], lists)
+    return lists
 
 
 def _send_reversed(cells: Cells, lists: Step, block: int) -> tuple[Array, Columns]:
-    ids, squares = (lists.read_once(block, name)[:, :LIST_LENGTH] for name in ("ids", "squares"))
-    is_edge = ids >= 0
-    sources = np.arange(*cells.starts[block : block + 2], dtype=np.int32).repeat(is_edge.sum(axis=1))
-    targets = ids[is_edge]
-    return run_of(cells.starts, targets), {"owner": targets, "ids": sources[:, None], "squares": squares[is_edge, None]}
+    entries = lists.read_once(block, "lists")[:, :LIST_LENGTH]
+    is_edge, sources = entries != EMPTY, np.arange(*cells.starts[block : block + 2])[:, None]
+    targets = ids_in(entries[is_edge])
+    return run_of(cells.starts, targets), {"owner": targets, "lists": with_ids(entries, sources)[is_edge, None]}
 
 
-def _link_block(cells: Cells, lists: Step, reverse: Shuffled, block: int) -> Outputs:
-    listed_by, _ = _merged(cells, reverse, N_LINKS, block)
-    return {"links": choose_links(lists.read_once(block, "ids"), listed_by, FORWARD_LINKS)}
+def _link_block(cells: Cells, codes: Step, lists: Step, reverse: Shuffled, block: int) -> Outputs:
+    listed_by = ids_in(_merged(cells, reverse, N_LINKS, block))
+    links = choose_links(ids_in(lists.read_once(block, "lists")), listed_by, FORWARD_LINKS)
+    return {"links": links} | {name: codes.read_once(block, name) for name in ("digits", "terms")}

@@ -1,7 +1,7 @@
 """The neighbours of every stored row by graph search, whose time grows about in line with the rows.
 
-An index is built from overlapping leaves. Each row then searches it from its own links, with a beam as wide as the
-recall needs. If no modest beam will do, the beams of a narrow search first give the index better links.
+An index is built from overlapping leaves. Each row then searches it from its own links, with as much effort as the
+recall needs. If no modest effort will do, the beams of a first search give the index better links.
 """
 
 import dataclasses
@@ -13,24 +13,23 @@ import numpy as np
 
 from mfpipe.arrays import Array, offsets
 from mfpipe.execution import MIB, Cost, Facts, Job, Size
-from mfpipe.kernels.neighbors.beam_search import Beams
+from mfpipe.kernels.neighbors.beam_search import Beams, Effort, contenders
 from mfpipe.kernels.neighbors.quantizer import Queries, encode_queries, padded_width
 from mfpipe.kernels.neighbors.top_k import Points
 from mfpipe.stages.input.partition import Cells
 from mfpipe.stages.neighbors.clumps import row_spacings
-from mfpipe.stages.neighbors.graph_index import build_index, fit_model, link
+from mfpipe.stages.neighbors.graph_index import first_lists, fit_model, link
 from mfpipe.stages.neighbors.graph_search import (
     LEAST_WINDOW,
     GraphIndex,
     GraphSearch,
     exact_distances,
-    least_width,
+    fitting_effort,
     n_candidates,
+    placing_effort,
 )
 from mfpipe.stages.neighbors.ivf_search import Search, search_bytes
 from mfpipe.stages.neighbors.recall_tuning import (
-    HELD_OUT_MARGIN,
-    TUNING,
     WIDENING_MARGIN,
     GroundTruth,
     held_out_recalls,
@@ -39,11 +38,9 @@ from mfpipe.stages.neighbors.recall_tuning import (
 )
 from mfpipe.store import Outputs, Step
 
-# The beams to try, as multiples of the narrowest. A new row has no links to start from, and needs a wider one.
-FITTING_WIDTHS = (1, 1.25, 1.6, 2, 2.5, 3.2)
-PLACING_WIDTHS = (2, 3, 4.5, 7, 10)
-RELINKING_WIDTH = 1.6
-MOST_ROUNDS = 4  # Each doubles the widths. After them, the data has too little structure for a graph to help.
+# The levels of effort that each round tries. After the last, the data has too little structure for a graph to help.
+ROUNDS = (range(9), range(13), range(8, 17), range(14, 21))
+PLACING_LEVELS = range(7)
 PLACING_QUERIES = 400
 LARGEST_BATCH = 1024 * MIB  # Of the rows that a task measures against all the others.
 
@@ -70,95 +67,94 @@ def search_by_graph(job: Job, fallback: Search, truth: GroundTruth, k: int, reca
     cells = fallback.cells
     sample = (np.concatenate(truth.step.collect(name, truth.n_parts)) for name in ("ids", "farthest"))
     job.limit(Cost(task=min(graph_task_bytes(job.size), job.size.room)))
-    index = build_index(job, cells, job.once("model", fit_model, cells, *sample, seed), seed)
-    for number in range(MOST_ROUNDS):
-        widths = [round(each * 2**number * least_width(k)) for each in (0.5, 0.7) * (number > 0) + FITTING_WIDTHS]
-        tuned = _tune(job, f"beams-{number}.trial", index, truth, k, recall, widths)
-        width = tuned.fitting or round(RELINKING_WIDTH * least_width(k) * 1.5**number)
-        beams = _search_all(job, f"beams-{number}", index, width, max(n_candidates(k), 32))
-        if tuned.fitting:
-            search, step = GraphSearch(index, tuned.placing, fallback), f"search-{number}.graph"
-            recalls = held_out_recalls(job, cells, truth, _measure_all(job, step, search, beams, k))
-            if lower_bound(recalls, HELD_OUT_MARGIN) >= recall:
-                job.keep(f"links-{number}", cells.n_blocks)
-                address = {"key": job.checkpoint.key, "links": f"links-{number}", "width": tuned.placing}
-                summary = {"search": "graph", "beam": width, "placing_recall": tuned.placing_recall}
-                return Found(
-                    step, recalls, {"index": address, "size": {"index_bytes": index.n_bytes}, "summary": summary}
-                )
-        job.executor.forget()
+    model = job.once("model", fit_model, cells, *sample, seed)
+    codes, lists = first_lists(job, cells, model, seed)
+    for number, levels in enumerate(ROUNDS):
         job.limit(Cost(task=min(graph_task_bytes(job.size), job.size.room)))
-        index = dataclasses.replace(index, links=link(job, f"links-{number + 1}", cells, beams))
+        index = GraphIndex(cells, model, link(job, f"links-{number}", cells, codes, lists))
+        fitting = _Trial(index, truth, k, levels, as_new=False).run(job, f"beams-{number}.trial")
+        enough = [level for level, hits in fitting.items() if lower_bound(hits, WIDENING_MARGIN) >= recall]
+        if enough:
+            placing = _Trial(index, truth, k, PLACING_LEVELS, as_new=True).run(job, f"beams-{number}.placing")
+        level = min(enough, default=levels[len(levels) // 2])
+        lists = _search_all(job, f"beams-{number}", index, codes, fitting_effort(k, level))
+        job.executor.forget()
+        if not enough:
+            continue
+        placing_level = min([each for each, hits in placing.items() if hits.mean() >= recall], default=max(placing))
+        search, step = GraphSearch(index, placing_level, fallback), f"search-{number}.graph"
+        recalls = held_out_recalls(job, cells, truth, _measure_all(job, step, search, lists, k))
+        if recalls.mean() >= recall:
+            job.keep(f"links-{number}", cells.n_blocks)
+            address = {"key": job.checkpoint.key, "step": f"links-{number}", "level": placing_level}
+            summary = {"search": "graph", "placing_recall": float(placing[placing_level].mean())}
+            return Found(step, recalls, {"index": address, "size": {"index_bytes": index.n_bytes}, "summary": summary})
     return None
 
 
 @dataclass(frozen=True)
-class _Widths:
-    fitting: int | None  # None if no width that was tried reaches the recall.
-    placing: int
-    placing_recall: float
+class _Trial:
+    """Searches for the sample at several levels of effort: from the rows' own links, or for a few rows `as_new`.
+
+    A row's answer depends on that row alone, so the full search will do just as well on the sample.
+    """
+
+    index: GraphIndex
+    truth: GroundTruth
+    k: int
+    levels: range
+    as_new: bool
+
+    def run(self, job: Job, name: str) -> dict[int, Array]:
+        """The queries' recalls at each level."""
+        job.limit(Cost(task=min(search_bytes(job.size, 0), job.size.room), index=self.index.n_bytes))
+        tried = job.map(name, self.truth.n_parts, self._part, keep=False)
+        return dict(zip(self.levels, np.concatenate(tried.collect("recalls", self.truth.n_parts)).T, strict=True))
+
+    def _part(self, part: int) -> Outputs:
+        index, k = self.index, self.k
+        ids, farthest = self.truth.step.outputs(part, "ids", "farthest")
+        if self.as_new:
+            stride = math.ceil(len(ids) * self.truth.n_parts / PLACING_QUERIES)
+            ids, farthest = ids[::stride], farthest[::stride]
+        rows = index.cells.gather(ids)
+        queries, steps = encode_queries(index.quantizer.rotate(rows)), index.steps(rows)
+        beams = (
+            index.from_leaders(Points(rows, rows, ids), placing_effort(k, level), as_new=True)
+            if self.as_new
+            else index.from_own_links(queries, ids, fitting_effort(k, level))
+            for level in self.levels
+        )
+        candidates = np.stack([contenders(each, steps, k) for each in beams], axis=1)
+        distances = exact_distances(index.cells, rows, candidates.reshape(len(ids), -1)).reshape(candidates.shape)
+        nearest = np.sort(distances)[..., :k]
+        return {"recalls": np.column_stack([recalls_of(nearest[:, at], farthest) for at in range(len(self.levels))])}
 
 
-def _tune(
-    job: Job, name: str, index: GraphIndex, truth: GroundTruth, k: int, recall: float, widths: list[int]
-) -> _Widths:
-    """The narrowest beams that reach the recall on the tuning half of the sample."""
-    placing_widths = [round(each * least_width(k)) for each in PLACING_WIDTHS]
-    job.limit(Cost(task=min(search_bytes(job.size, 0), job.size.room), index=index.n_bytes))
-    tried = job.map(name, truth.n_parts, _trial, index, truth, k, widths, placing_widths, keep=False)
-    fitting, placing = (np.concatenate(tried.collect(each, truth.n_parts)).T for each in ("fitting", "placing"))
-    enough = [
-        width for width, hits in zip(widths, fitting, strict=True) if lower_bound(hits, WIDENING_MARGIN) >= recall
-    ]
-    chosen = min([*np.flatnonzero(placing.mean(axis=1) >= recall), len(placing) - 1])
-    return _Widths(min(enough, default=None), placing_widths[chosen], float(placing[chosen].mean()))
-
-
-def _trial(
-    index: GraphIndex, truth: GroundTruth, k: int, widths: list[int], placing_widths: list[int], part: int
-) -> Outputs:
-    """(queries, widths) recalls, for searches from the queries' own links, and for some as if they were new rows."""
-    ids, farthest = (truth.step.read(part, name)[TUNING] for name in ("ids", "farthest"))
-    rows, few = index.cells.gather(ids), slice(None, None, math.ceil(len(ids) * truth.n_parts / PLACING_QUERIES))
-    queries = encode_queries(index.quantizer.rotate(rows))
-    candidates = np.full((len(ids), len(widths) + len(placing_widths), n_candidates(k)), -1, np.int32)
-    for at, width in enumerate(widths):
-        candidates[:, at, :width] = index.from_own_links(queries, ids, width)[0][:, : n_candidates(k)]
-    for at, width in enumerate(placing_widths, len(widths)):
-        beams, _ = index.from_leaders(Points(rows, rows, ids)[few], width, as_new=True)
-        candidates[few, at, :width] = beams[:, : n_candidates(k)]
-    distances = exact_distances(index.cells, rows, candidates.reshape(len(ids), -1)).reshape(candidates.shape)
-    nearest = np.sort(distances)[..., :k]
-    recalls = np.column_stack([recalls_of(nearest[:, at], farthest) for at in range(nearest.shape[1])])
-    return {"fitting": recalls[:, : len(widths)], "placing": recalls[few, len(widths) :]}
-
-
-def _search_all(job: Job, name: str, index: GraphIndex, width: int, n_kept: int) -> Step:
+def _search_all(job: Job, name: str, index: GraphIndex, codes: Step, effort: Effort) -> Step:
     """Each row's beam. If the index must be read in parts, a task takes as many blocks as fit, to share that cost."""
     size, batch = job.size, 1
-    block_bytes = size.block * (2 * index.quantizer.width + 20 * width)
+    block_bytes = size.block * (2 * index.quantizer.width + 16 * effort.n_kept)
     job.limit(Cost(task=min(block_bytes + 16 * MIB, size.room), index=index.n_bytes))
     if not job.executor.limits.index:
-        share, block_bytes = size.room / size.threads, block_bytes + size.block * Beams.bytes_per_query(width)
+        share, block_bytes = size.room / size.threads, block_bytes + size.block * Beams.bytes_per_query(effort)
         index = dataclasses.replace(index, window_bytes=max(LEAST_WINDOW, share / 4))
         batch = max(1, int((share - 2 * index.window_bytes) // block_bytes))
         job.limit(Cost(task=min(batch * block_bytes + 2 * index.window_bytes, size.room)))
-    return job.map_batches(name, index.cells.n_blocks, batch, _search_blocks, index, width, n_kept)
+    return job.map_batches(name, index.cells.n_blocks, batch, _search_blocks, index, codes, effort)
 
 
-def _search_blocks(index: GraphIndex, width: int, n_kept: int, blocks: list[int]) -> Iterator[Outputs]:
-    names = "query_values", "query_terms"
-    queries = Queries(*(np.concatenate([index.codes.read_once(block, name) for block in blocks]) for name in names))
+def _search_blocks(index: GraphIndex, codes: Step, effort: Effort, blocks: list[int]) -> Iterator[Outputs]:
     own, spans = _ids_in(index.cells, blocks)
-    ids, squares = index.from_own_links(queries, own, width)
-    return ({"ids": ids[span, :n_kept], "squares": squares[span, :n_kept]} for span in spans)
+    queries = Queries(*(_joined(codes, name, blocks, spans) for name in ("query_values", "query_terms")))
+    lists = index.from_own_links(queries, own, effort)
+    return ({"lists": lists[span]} for span in spans)
 
 
 def _measure_all(job: Job, name: str, search: GraphSearch, beams: Step, k: int) -> Step:
     """Each row's true nearest among its beam. A task reads all the rows, so it takes several blocks."""
     size, n_blocks = job.size, search.index.cells.n_blocks
-    job.executor.forget()
-    block_bytes = size.block * (size.row_bytes + 10 * n_candidates(k) + 24 * k)
+    block_bytes = size.block * (size.row_bytes + 18 * n_candidates(k) + 24 * k)
     besides = size.block * size.row_bytes + 16 * MIB
     room = min(size.room / size.threads - besides, LARGEST_BATCH)
     batch = max(1, min(int(room // block_bytes), math.ceil(n_blocks / max(4, size.threads))))
@@ -172,9 +168,8 @@ def _measure_blocks(search: GraphSearch, beams: Step, k: int, blocks: list[int])
     rows = _joined(cells.blocks, "rows", blocks, spans)
     sketch = rows if cells.layout.read(0, "axes") is None else _joined(cells.blocks, "sketch", blocks, spans)
     homes = np.concatenate([cells.homes(block) for block in blocks])
-    candidates = np.ascontiguousarray(_joined(beams, "ids", blocks, spans)[:, : n_candidates(k)])
     points = Points(rows, sketch, ids)
-    lists = search.among_candidates(points, homes, candidates, k)
+    lists = search.among_beams(points, homes, _joined(beams, "lists", blocks, spans), k)
     return ({"lists": lists[span], "spacing": row_spacings(points[span], cells.metric)} for span in spans)
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from mfpipe.arrays import Array, Sparse, from_counts, replace_rows, run_of, tiles
 from mfpipe.execution import MIB
-from mfpipe.kernels.neighbors.beam_search import N_LINKS, Beams, Window
+from mfpipe.kernels.neighbors.beam_search import N_LINKS, Beams, Effort, Window, contenders
 from mfpipe.kernels.neighbors.distances import pair_distances
+from mfpipe.kernels.neighbors.entries import ids_in
 from mfpipe.kernels.neighbors.leaves import nearest_leaders
 from mfpipe.kernels.neighbors.quantizer import Quantizer, Queries, encode_queries
 from mfpipe.kernels.neighbors.top_k import Points
@@ -26,12 +27,11 @@ RESOLUTION = 5  # Steps of a code. Codes misjudge a shorter squared distance by 
 
 @dataclass(frozen=True)
 class GraphIndex:
-    """`model` has the quantizer and the `leaders`. Each block of `codes` and `links` describes a block of the cells."""
+    """`model` has the quantizer and the `leaders`. `blocks` has the codes and links of each block of cells."""
 
     cells: Cells
     model: Step
-    codes: Step
-    links: Step
+    blocks: Step
     window_bytes: float = LEAST_WINDOW  # How much to read at once, if the whole cannot be held.
 
     @property
@@ -46,11 +46,14 @@ class GraphIndex:
     def n_bytes(self) -> int:
         return self.cells.n_rows * (self.planes * self.quantizer.width // 2 + 8 + 4 * N_LINKS)
 
-    def from_own_links(self, queries: Queries, ids: Array, width: int) -> tuple[Array, Array]:
-        """The beams of some stored rows."""
-        return self._search(queries, ids, ~ids[:, None], width)
+    def steps(self, rows: Array) -> Array:
+        return self.quantizer.steps(rows, self.planes)
 
-    def from_leaders(self, points: Points, width: int, as_new: bool = False) -> tuple[Array, Array]:
+    def from_own_links(self, queries: Queries, ids: Array, effort: Effort) -> Array:
+        """The beams of some stored rows."""
+        return self._search(queries, ids, ~ids[:, None], effort)
+
+    def from_leaders(self, points: Points, effort: Effort, as_new: bool = False) -> Array:
         """The beams of any rows. Stored ones start from their own links too, unless they are to be taken `as_new`."""
         leaders, leader_ids = self.model.outputs(0, "leaders", "leader_ids")
         encoded, seeds = [], []
@@ -62,19 +65,18 @@ class GraphIndex:
         starts = np.concatenate(seeds)
         if not as_new:
             starts[:, -1] = np.where(points.ids < 0, starts[:, -1], ~points.ids)
-        return self._search(queries, points.ids, starts, width)
+        return self._search(queries, points.ids, starts, effort)
 
-    def _search(self, queries: Queries, own: Array, seeds: Array, width: int) -> tuple[Array, Array]:
+    def _search(self, queries: Queries, own: Array, seeds: Array, effort: Effort) -> Array:
         n_blocks = self.cells.n_blocks
         if self.n_bytes <= cache.index.limit:
-            whole, found = cache.index.get(self.links, lambda: self._window(range(n_blocks))), []
+            whole, found = cache.index.get(self.blocks, lambda: self._window(range(n_blocks))), []
             for tile in tiles(len(own), 1024):
-                beams = Beams(Queries(queries.values[tile], queries.terms[tile]), own[tile], seeds[tile], width)
+                beams = Beams(Queries(queries.values[tile], queries.terms[tile]), own[tile], seeds[tile], effort)
                 beams.advance(whole)
                 found.append(beams.lists())
-            ids, squares = map(np.concatenate, zip(*found, strict=True))
-            return ids, squares
-        beams = Beams(queries, own, seeds, width)
+            return np.concatenate(found)
+        beams = Beams(queries, own, seeds, effort)
         spans = itertools.cycle(tiles(n_blocks, int(n_blocks * self.window_bytes / self.n_bytes)))
         while not beams.have_ended:
             beams.advance(self._window(range(n_blocks)[next(spans)]))
@@ -88,8 +90,8 @@ class GraphIndex:
         terms = np.empty((n, 2), np.float32)
         for block in blocks:
             span = slice(*self.cells.starts[block : block + 2] - first)
-            digits[span], terms[span] = (self.codes.read_once(block, name) for name in ("digits", "terms"))
-            links[span] = self.links.read_once(block, "links")
+            for name, whole in (("digits", digits), ("terms", terms), ("links", links)):
+                whole[span] = self.blocks.read_once(block, name)
         return Window(first, digits, terms, links)
 
 
@@ -98,7 +100,7 @@ class GraphSearch:
     """`fallback` is for the queries that the graph cannot serve. Its `among` holds for the graph too."""
 
     index: GraphIndex
-    width: int
+    level: int  # Of `placing_effort`.
     fallback: Search
 
     @property
@@ -106,22 +108,22 @@ class GraphSearch:
         return self.index.cells
 
     def restricted(self, among: Step | None) -> GraphSearch:
-        return GraphSearch(self.index, self.width, self.fallback.restricted(among))
+        return GraphSearch(self.index, self.level, self.fallback.restricted(among))
 
     def nearest(self, queries: Points, homes: Array, k: int) -> Sparse:
         """The k nearest rows to each query, other than itself. `homes`, the queries' cells, must be ascending."""
         if not len(homes):
             return self.fallback.nearest(queries, homes, k)
-        candidates, _ = self.index.from_leaders(queries, max(self.width, least_width(k)))
-        return self.among_candidates(queries, homes, candidates[:, : n_candidates(k)], k)
+        return self.among_beams(queries, homes, self.index.from_leaders(queries, placing_effort(k, self.level)), k)
 
-    def among_candidates(self, queries: Points, homes: Array, candidates: Array, k: int) -> Sparse:
-        """The k nearest of each query's candidates, unless they are too few, or too near for the codes to rank."""
-        cells = self.cells
+    def among_beams(self, queries: Points, homes: Array, beams: Array, k: int) -> Sparse:
+        """The k nearest in each query's beam, unless they are too few, or too near for the codes to rank."""
+        cells, steps = self.cells, self.index.steps(queries.rows)
+        candidates = contenders(beams, steps, k) if self.fallback.among is None else ids_in(beams)
         distances = exact_distances(cells, queries.rows, candidates, self.fallback.among)
         ids, distances = _nearest_first(candidates, distances, k)
         found = from_counts(distances.ravel(), ids.ravel(), np.full(len(ids), k), cells.n_rows)
-        blurred = distances[:, -1] < RESOLUTION * self.index.quantizer.steps(queries.rows, self.index.planes)
+        blurred = distances[:, -1] < RESOLUTION * steps
         again = np.flatnonzero(blurred | np.isinf(distances[:, -1]))
         if len(again):
             largest_block = int(np.diff(cells.starts).max())
@@ -140,22 +142,29 @@ def search_for(searched: Checkpoint, cells: Cells, among: Step | None = None) ->
     if not (address := searched.manifest["facts"].get("index")):
         return by_cells
     home = Checkpoint(searched.files, address["key"])
-    index = GraphIndex(cells, home.step("model"), home.step("codes"), home.step(address["links"]))
-    return GraphSearch(index, address["width"], by_cells)
+    index = GraphIndex(cells, home.step("model"), home.step(address["step"]))
+    return GraphSearch(index, address["level"], by_cells)
 
 
 def quantizer_of(model: Step) -> Quantizer:
     return Quantizer(*model.outputs(0, "centre", "orders", "rotation"))
 
 
-def least_width(k: int) -> int:
-    """Codes misrank a few rows, so a beam has room beyond the k that are wanted."""
-    return k + max(8, k // 4)
+def fitting_effort(k: int, level: int) -> Effort:
+    """For a search from a row's own links. Each level takes about a fifth longer than the last."""
+    depth = max(k, 8) * 2 ** (max(level - 6, 0) / 4)
+    return Effort(round(depth), 1 + 0.02 * min(level, 6), round(8 * depth), n_candidates(k))
+
+
+def placing_effort(k: int, level: int) -> Effort:
+    """For a search that starts far away, and would be caught in the first near group with a shallow beam."""
+    depth = max(k, 8) * 2 ** (1 + level / 2)
+    return Effort(round(depth), 1.05, round(3 * depth), n_candidates(k))
 
 
 def n_candidates(k: int) -> int:
-    """How much of a beam is measured exactly. The true neighbours in it are hardly ever further down."""
-    return k + max(20, k // 2)
+    """How much of a beam may be measured exactly. The true neighbours in it are hardly ever further down."""
+    return k + max(17, k // 2)
 
 
 def exact_distances(cells: Cells, queries: Array, candidates: Array, among: Step | None = None) -> Array:
