@@ -66,6 +66,9 @@ def _listed(names: Any) -> Any:
     return [str(name).strip() for name in names] if isinstance(names, Iterable) else names
 
 
+Names = Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+
+
 def _path_as_text(path: Any) -> Any:
     return os.fspath(path) if isinstance(path, os.PathLike) else path
 
@@ -135,10 +138,17 @@ class InputOptions(Resources):
     """How an input is read."""
 
     key: str | None = Field(None, description="Which array of an HDF5, Zarr or AnnData input, such as obsm/X_pca.")
-    columns: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)] | None = Field(
+    columns: Names | None = Field(
         None, description="Which columns to embed, separated by commas. Default: the numeric ones, less any index."
     )
     id_column: str | None = Field(None, description="The column that names each row. It is copied to the output.")
+    keep: Names | None = Field(
+        None, description="Columns to copy into every table output and the report, without embedding them."
+    )
+    categorical: Names | None = Field(
+        None, description="Columns that hold categories. Each category becomes a column of 0 and 1."
+    )
+    transpose: bool = Field(False, description="The input's columns are the samples, as when genes are its rows.")
     delimiter: str | None = Field(
         None,
         min_length=1,
@@ -148,16 +158,58 @@ class InputOptions(Resources):
         "auto", description="Text tables: whether the first row names the columns."
     )
     labels: Annotated[str, BeforeValidator(_path_as_text)] | None = Field(None, description=LABELS)
-    invalid: Literal["error", "skip"] = Field(
-        "error", description="What to do with a row that holds NaN or infinity: stop, or give it NaN coordinates."
+    invalid: Literal["error", "skip", "impute"] = Field(
+        "error",
+        description="What to do with a row that holds NaN or infinity: stop, give it NaN coordinates, or fill those "
+        "cells in with their columns' means.",
     )
     block_rows: Count | None = Field(None, description="Rows in a block. Default: from the input's shape.")
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns that are read as text, beside the numbers."""
+        return list(dict.fromkeys([*(self.keep or ()), *(self.categorical or ())]))
+
+
+class PrepareOptions(InputOptions):
+    """What is done to the columns first, in this order. It is learnt from the input, and done again to new rows."""
+
+    periodic: Names | None = Field(
+        None, description="Columns that hold angles, or 'all'. Each becomes its sine and its cosine."
+    )
+    period: Positive | None = Field(
+        None, description="A full turn of the --periodic columns, such as 360, or 24 for hours. Default: 2π."
+    )
+    normalize: Literal["auto", "none", "counts", "tfidf"] = Field(
+        "auto",
+        description="'counts' gives rows equal totals and takes log1p. For raw counts in a single-cell format, 'auto' "
+        "means 'counts', --top-columns 2000 and --pca 50. For any other input it means 'none'.",
+    )
+    top_columns: Count | Literal["highly_variable"] | None = Field(
+        None,
+        description="Use only this many of the most variable columns, or those that an AnnData input marks as "
+        "'highly_variable'.",
+    )
+    scale: Literal["none", "standard", "robust"] | None = Field(
+        None,
+        description="Divide each column by its standard deviation, or by its interquartile range. Default: 'none', but "
+        "a table in which one or two columns drown the rest is refused.",
+    )
+
+    def model_post_init(self, context: Any) -> None:
+        if self.period and not self.periodic:
+            raise InputError("--period needs --periodic, which names the columns that hold angles.")
+        if both := sorted({*(self.periodic or ())} & {*(self.categorical or ())}):
+            raise InputError(f'"{both[0]}" is in both --periodic and --categorical. Take it out of one.')
+        if self.normalize in ("counts", "tfidf") and (self.periodic or self.categorical):
+            other = "--periodic" if self.periodic else "--categorical"
+            raise InputError(f"--normalize {self.normalize} needs every column to be a count, so leave out {other}.")
 
 
 BIT_METRICS = ("jaccard", "hamming")
 
 
-class GraphOptions(InputOptions):
+class GraphOptions(PrepareOptions):
     """How the neighbour graph is made."""
 
     n_neighbors: Count | None = Field(
@@ -191,14 +243,28 @@ class GraphOptions(InputOptions):
         return 12
 
     def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
+        if self.metric in ("precomputed", *BIT_METRICS):
+            self._refuse_preparation()
         if self.radius and "n_neighbors" in self.model_fields_set:
             raise InputError("Pass --radius or --n-neighbors, not both.")
-        if self.pca and self.metric == "precomputed":
-            raise InputError("--pca needs rows, but --metric precomputed gives distances. Leave one of them out.")
-        if self.pca and self.metric in BIT_METRICS:
-            raise InputError(
-                f"--metric {self.metric} compares bits, but --pca gives real numbers. Leave one of them out."
-            )
+
+    def _refuse_preparation(self) -> None:
+        """Distances and bits would no longer be what the metric takes them for."""
+        asked = {
+            "--pca": self.pca,
+            "--periodic": self.periodic,
+            "--top-columns": self.top_columns,
+            f"--normalize {self.normalize}": self.normalize in ("counts", "tfidf"),
+            f"--scale {self.scale}": self.scale in ("standard", "robust"),
+            "--invalid impute": self.invalid == "impute",
+            "--categorical": self.categorical and self.metric == "precomputed",
+        }
+        for option in (option for option, is_given in asked.items() if is_given):
+            clash = f"--metric {self.metric} compares bits, but {option} gives real numbers"
+            if self.metric == "precomputed":
+                clash = f"{option} needs rows, but --metric precomputed gives distances"
+            raise InputError(f"{clash}. Leave one of them out.")
 
 
 class Settings(GraphOptions):

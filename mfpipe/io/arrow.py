@@ -39,7 +39,8 @@ class Picker(Layout):
         if unfit := [described[at].name for at in choice.features if described[at].kind == "other"]:
             raise InputError(f"{name}: column {quoted(unfit)} does not hold numbers. Leave it out of --columns.")
         available = [element for title in self._features for element in self._elements(title)]
-        self.columns = [element for title in reading.columns or self._features for element in self._elements(title)]
+        titles = [title for title in reading.columns or self._features if title not in (reading.categorical or ())]
+        self.columns = [element for title in titles for element in self._elements(title)]
         where = {element: at for at, element in enumerate(available)}
         if missing := [element for element in self.columns if element not in where]:
             raise InputError(f"{name} has no column {quoted(missing)}: its lists are shorter. Check the input.")
@@ -52,10 +53,12 @@ class Picker(Layout):
         self.n_columns, self.left_out = len(self.columns), choice.left_out
         self.id_column = None if choice.id is None else described[choice.id].name
         self.id_type = None if self.id_column is None else type_name(head[self.id_column].type)
+        self.text_columns = {title: type_name(head[title].type) for title in choice.texts}
 
     @property
     def needed(self) -> list[str]:
-        return list(dict.fromkeys([*self._features, *([] if self.id_column is None else [self.id_column])]))
+        ids = [] if self.id_column is None else [self.id_column]
+        return list(dict.fromkeys([*self._features, *ids, *self.text_columns]))
 
     def pick(self, batch: Any) -> Batch:
         """`batch[name]` is an Arrow array for each needed column."""
@@ -68,10 +71,15 @@ class Picker(Layout):
                 picked = first if self._picks is None else self._picks.index(first) if fault[1] == 0 else None
                 faults.append((fault[0], None if fault[1] is None else picked, fault[2]))
             first += self._widths.get(title, 1)
-        rows = as_matrix(parts) if not self._widths.keys() & self._features else _side_by_side(parts)
+        if not parts:  # Every column is categorical.
+            parts = [np.empty((len(batch[self.needed[0]]), 0))]
+        rows = as_matrix(parts) if all(part.ndim == 1 for part in parts) else _side_by_side(parts)
         ids = None if self.id_column is None else as_arrow_ids(batch[self.id_column])
         fault = min(faults, key=lambda each: each[0], default=None)
-        return Batch(rows if self._picks is None else rows[:, self._picks], ids, fault=fault)
+        return Batch(rows if self._picks is None else rows[:, self._picks], ids, fault=fault, texts=self.texts(batch))
+
+    def texts(self, batch: Any) -> dict[str, Array]:
+        return {title: as_arrow_ids(batch[title]).astype("T") for title in self.text_columns}
 
     def _elements(self, title: str) -> list[str]:
         return [f"{title}[{at}]" for at in range(self._widths[title])] if title in self._widths else [title]

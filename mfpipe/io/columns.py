@@ -60,6 +60,7 @@ class Choice:
     features: list[int]
     id: int | None
     left_out: list[str]
+    texts: dict[str, int]  # The columns of --keep and --categorical, by the names that the user gave.
 
 
 def is_id_name(name: str) -> bool:
@@ -123,22 +124,25 @@ def choose(name: str, columns: Sequence[Column], reading: InputOptions, named: b
     """Follow the options, and fill in what they leave open. Columns that are not `named` go by number."""
     names = [column.name for column in columns] if named else None
     features = find_columns(name, names, len(columns), reading.columns) if reading.columns else []
+    texts = find_text_columns(name, names, len(columns), reading)
+    categorical = {texts[each] for each in reading.categorical or ()}
     if reading.id_column is not None:
         [identifier] = find_columns(name, names, len(columns), [reading.id_column], "--id-column")
         chosen: int | None = identifier
     else:
-        chosen = _obvious_id(columns, set(features))
+        chosen = _obvious_id(columns, {*features, *categorical})
     if features:
+        features = [at for at in features if at not in categorical]
         _refuse_packed(name, [columns[at] for at in features])
-        return Choice(features, chosen, [])
+        return Choice(features, chosen, [], texts)
     free = [at for at, column in enumerate(columns) if at != chosen and not column.is_label]
-    free = [at for at in free if columns[at].name != reading.labels]
+    free = [at for at in free if columns[at].name != reading.labels and at not in texts.values()]
     if not any(columns[at].kind == "vector" for at in free):
         _refuse_packed(name, [columns[at] for at in free])
     for kinds in (("vector",), ("integer", "real"), ("flag",)):
         if features := [at for at in free if columns[at].kind in kinds]:
             break
-    else:
+    if not features and not categorical:
         raise InputError(
             f"{name} has no numeric column to embed, among {quoted(column.name for column in columns)}. "
             "Save the numbers without units, or name them with --columns. "
@@ -147,8 +151,17 @@ def choose(name: str, columns: Sequence[Column], reading: InputOptions, named: b
     if kinds == ("vector",) and len(features) > 1:
         lists = quoted(columns[at].name for at in features)
         raise InputError(f"{name} has several list columns: {lists}. Choose with --columns.")
-    used = {*features, chosen}
-    return Choice(features, chosen, [column.name for at, column in enumerate(columns) if at not in used])
+    used = {*features, chosen, *texts.values()}
+    return Choice(features, chosen, [column.name for at, column in enumerate(columns) if at not in used], texts)
+
+
+def find_text_columns(name: str, names: Sequence[str] | None, n_columns: int, reading: InputOptions) -> dict[str, int]:
+    """Where each column of --keep and --categorical lies."""
+    found: dict[str, int] = {}
+    for option, wanted in (("--keep", reading.keep), ("--categorical", reading.categorical)):
+        if wanted:
+            found |= zip(wanted, find_columns(name, names, n_columns, wanted, option), strict=True)
+    return found
 
 
 def find_columns(

@@ -21,6 +21,8 @@ def type_name(kind: Any) -> str | None:
         return "uuid"
     if pa.types.is_floating(kind):
         return "double"
+    if pa.types.is_boolean(kind):
+        return "bool"
     is_moment = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
     return str(kind) if is_moment or pa.types.is_duration(kind) or pa.types.is_decimal(kind) or is_bytes(kind) else None
 

@@ -116,7 +116,7 @@ def open_source(source: Any, reading: InputOptions) -> Source:
 
 
 def open_like(source: Any, reading: InputOptions, like: dict[str, Any], strict: bool = True) -> Source:
-    """Open an input with the `key`, `columns`, `id_column`, `delimiter` and `header` that another had, where its format
+    """Open an input with the `key`, `columns`, `id_column`, `keep`, `delimiter` and `header` that another had, where it
     has such things and the options do not say otherwise. With `strict`, an input with column names must have those
     columns."""
 
@@ -127,9 +127,10 @@ def open_like(source: Any, reading: InputOptions, like: dict[str, Any], strict: 
     kind = None if address_of(source) is None else format_of(find_shards(os.fspath(source))[0])
     optional = ["key"] if kind in ("hdf5", "zarr", "npz") else TEXT_OPTIONS if kind == "text" else []
     # The fullest inheritance that the input allows: an array has no key, and no names to choose columns or ids by.
-    for names in ([*optional, "columns", "id_column"], [*optional, "columns"]):
+    for beside in (["id_column", "keep"], ["id_column"], ["keep"], []):
         with contextlib.suppress(InputError):
-            return inheriting(*names)
+            if all(like.get(name) is not None for name in beside):
+                return inheriting(*optional, "columns", *beside)
     opened = inheriting(*optional)
     return inheriting(*optional, "columns") if strict and opened.first.columns else opened
 
@@ -150,11 +151,11 @@ def _open_file(file: File, reading: InputOptions) -> Table | Stream:
             return ParquetStream(file, reading)
         case "npy":
             _refuse(file.name, reading, "key", "id_column")
-            return narrowed(NpyTable(file), reading.columns)
+            return narrowed(NpyTable(file), reading)
         case "npz":
             _refuse(file.name, reading, "id_column")
-            return narrowed(NpzStream(file, reading.key), reading.columns)
-    return narrowed(open_group(file, kind, reading), reading.columns)
+            return narrowed(NpzStream(file, reading.key), reading)
+    return narrowed(open_group(file, kind, reading), reading)
 
 
 def _open_object(source: Any, reading: InputOptions) -> Table | Stream:
@@ -178,7 +179,7 @@ def _open_object(source: Any, reading: InputOptions) -> Table | Stream:
     _refuse(IN_MEMORY, reading, "id_column")
     table = ArrayTable(IN_MEMORY, _sliceable(source))
     table.columns = names
-    return narrowed(table, reading.columns)
+    return narrowed(table, reading)
 
 
 def _sliceable(source: Any) -> Any:
@@ -208,7 +209,7 @@ def _refuse(name: str, reading: InputOptions, *options: str) -> None:
 
 def _all_columns(shard: Layout) -> set[str]:
     used = shard.columns or map(str, shard.numbers or range(shard.n_columns))
-    others = {*shard.left_out, *([] if shard.id_column is None else [shard.id_column])}
+    others = {*shard.left_out, *shard.text_columns, *([] if shard.id_column is None else [shard.id_column])}
     return {*used, *others}
 
 

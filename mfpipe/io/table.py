@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,13 @@ class Layout:
     notes: Sequence[str] = ()  # For the user, on how the input was read.
     left_out: Sequence[str] = ()  # Columns that were passed over without the user's asking.
     numbers: Sequence[int] | None = None  # Where the columns lie in the input, if they have no names.
+    text_columns: Mapping[str, str | None] = {}  # Of --keep and --categorical, each with its type, as for `id_type`.
+    holds_genes = False  # The format is one for single cells, and these columns are its genes.
+    highly_variable: Sequence[int] | None = None  # The columns that the input itself marks so.
 
     def adopt(self, other: Layout) -> None:
-        for field in Layout.__annotations__:
-            setattr(self, field, getattr(other, field))
+        for name in Layout.__annotations__:
+            setattr(self, name, getattr(other, name))
 
     @property
     def batch_rows(self) -> int:
@@ -55,6 +58,7 @@ class Batch:
     lines: Array | None = None  # In a text file, from 1.
     fault: tuple[int, int | None, str] | None = None  # The first such row, its column, and what is wrong.
     n_empty: int = 0  # Lines of nothing but separators, which are not rows.
+    texts: Mapping[str, Array] = field(default_factory=dict)  # As `Table.texts` gives them.
 
 
 class Table(Layout, ABC):
@@ -69,6 +73,10 @@ class Table(Layout, ABC):
     def ids(self, start: int, stop: int) -> Array | None:
         """What the user calls these rows, as int64 or text, if the input says."""
         return None
+
+    def texts(self, start: int, stop: int) -> dict[str, Array]:
+        """These rows' cells in each of the `text_columns`, with "" for a missing one."""
+        return {}
 
     def locate(self, row: int, column: int | None = None) -> str:
         """A place, as a message gives it."""

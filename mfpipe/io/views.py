@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Rows, offsets, stack, tiles
+from mfpipe.arrays import Array, Rows, dense, offsets, stack, tiles
 from mfpipe.errors import InputError
 from mfpipe.io.columns import find_columns
 from mfpipe.io.table import Batch, Layout, Stream, Table
+from mfpipe.settings import InputOptions
 
 # Even for sparse rows, each thread keeps a few dense vectors, of 8 bytes a column.
 MOST_COLUMNS = 2**26
@@ -33,28 +34,48 @@ def refuse_too_wide(layout: Layout) -> None:
         )
 
 
-def narrowed(whole: Table | Stream, wanted: list[str] | None) -> Table | Stream:
-    """The wanted columns of an array, in that order."""
+def narrowed(whole: Table | Stream, reading: InputOptions) -> Table | Stream:
+    """The wanted columns of an array, in that order. Those to be read as text come from it too, unless the reader has
+    found them beside it."""
     refuse_too_wide(whole)
-    if wanted is None or wanted == whole.columns:
+    titles = [title for title in reading.text_columns if title not in whole.text_columns]
+    if not titles and reading.columns in (None, whole.columns):
         return whole
-    picks = find_columns(whole.name, whole.columns, whole.n_columns, wanted)
-    view = _NarrowTable(whole, picks) if isinstance(whole, Table) else _NarrowStream(whole, picks)
+    places = find_columns(whole.name, whole.columns, whole.n_columns, titles, "--keep or --categorical")
+    texts = dict(zip(titles, places, strict=True))
+    if reading.columns:
+        wanted = [title for title in reading.columns if title not in (reading.categorical or ())]
+        picks = find_columns(whole.name, whole.columns, whole.n_columns, wanted)
+    else:
+        picks = [at for at in range(whole.n_columns) if at not in places]
+    view = _NarrowTable(whole, picks, texts) if isinstance(whole, Table) else _NarrowStream(whole, picks, texts)
     view.adopt(whole)
     view.n_columns, view.numbers = len(picks), picks
     view.columns = whole.columns and [whole.columns[pick] for pick in picks]
     view.values_per_row = whole.values_per_row and whole.values_per_row * len(picks) / whole.n_columns
+    view.text_columns = {**whole.text_columns, **dict.fromkeys(titles, "double")}
+    if whole.highly_variable is not None:
+        view.highly_variable = np.flatnonzero(np.isin(picks, whole.highly_variable)).tolist()
     return view
 
 
+def _as_texts(rows: Rows, columns: dict[str, int]) -> dict[str, Array]:
+    values = {title: dense(rows[:, [at]])[:, 0] for title, at in columns.items()}
+    return {title: np.where(np.isnan(each), "", each.astype("T")) for title, each in values.items()}
+
+
 class _NarrowTable(Table):
-    def __init__(self, whole: Table, picks: list[int]) -> None:
-        self._whole, self._picks = whole, picks
+    def __init__(self, whole: Table, picks: list[int], texts: dict[str, int]) -> None:
+        self._whole, self._picks, self._texts = whole, picks, texts
 
     def read(self, start: int, stop: int) -> Rows:
-        # A block of few columns has many rows, which may be too much at full width.
-        parts = tiles(stop - start, 8 * self._whole.batch_rows)
-        return stack([self._whole.read(start + part.start, start + part.stop)[:, self._picks] for part in parts])
+        return self._read(start, stop, self._picks)
+
+    def texts(self, start: int, stop: int) -> dict[str, Array]:
+        if not self._texts:
+            return self._whole.texts(start, stop)
+        rows = self._read(start, stop, list(self._texts.values()))
+        return self._whole.texts(start, stop) | _as_texts(rows, {title: at for at, title in enumerate(self._texts)})
 
     def ids(self, start: int, stop: int) -> Array | None:
         return self._whole.ids(start, stop)
@@ -63,16 +84,22 @@ class _NarrowTable(Table):
         column, cause = self._whole.fault(row) or (None, "")
         return (self._picks.index(column), cause) if column in self._picks else None
 
+    def _read(self, start: int, stop: int, columns: list[int]) -> Rows:
+        # A block of few columns has many rows, which may be too much at full width.
+        parts = tiles(stop - start, 8 * self._whole.batch_rows)
+        return stack([self._whole.read(start + part.start, start + part.stop)[:, columns] for part in parts])
+
 
 class _NarrowStream(Stream):
-    def __init__(self, whole: Stream, picks: list[int]) -> None:
-        self._whole, self._picks = whole, picks
+    def __init__(self, whole: Stream, picks: list[int], texts: dict[str, int]) -> None:
+        self._whole, self._picks, self._texts = whole, picks, texts
 
     def batches(self) -> Iterator[Batch]:
         for batch in self._whole.batches():
             row, column, cause = batch.fault or (0, None, "")
             fault = (row, self._picks.index(column), cause) if column in self._picks else None
-            yield replace(batch, rows=batch.rows[:, self._picks], fault=fault)
+            texts = {**batch.texts, **_as_texts(batch.rows, self._texts)}
+            yield replace(batch, rows=batch.rows[:, self._picks], fault=fault, texts=texts)
 
 
 class Copied(Stream):
@@ -84,7 +111,8 @@ class Copied(Stream):
 
     def batches(self) -> Iterator[Batch]:
         for part in tiles(self.n_rows, 4 * self.batch_rows):
-            yield Batch(self.table.read(part.start, part.stop), self.table.ids(part.start, part.stop))
+            span = part.start, part.stop
+            yield Batch(self.table.read(*span), self.table.ids(*span), texts=self.table.texts(*span))
 
 
 class Concatenation(Table):
@@ -115,6 +143,10 @@ class Concatenation(Table):
             return None
         parts = [self._shards[shard].ids(*span) for shard, *span in spans(self._starts, start, stop)]
         return np.concatenate([np.asarray(part).astype(self._id_type) for part in parts])
+
+    def texts(self, start: int, stop: int) -> dict[str, Array]:
+        parts = [self._shards[shard].texts(*span) for shard, *span in spans(self._starts, start, stop)]
+        return {title: np.concatenate([part[title] for part in parts]) for title in self.text_columns}
 
     def locate(self, row: int, column: int | None = None) -> str:
         shard, within, _ = next(spans(self._starts, row, row + 1))

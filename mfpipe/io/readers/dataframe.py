@@ -38,6 +38,9 @@ class FrameTable(Table):
         is_object = getattr(self._columns[self.id_column], "dtype", None) == "O"
         return ids.astype("T") if self._text_ids or is_object else ids
 
+    def texts(self, start: int, stop: int) -> dict[str, Array]:
+        return self._picker.texts({title: self._slice(title, start, stop) for title in self.text_columns})
+
     def fault(self, row: int) -> tuple[int | None, str] | None:
         fault = self._pick(row, row + 1).fault
         return fault and fault[1:]

@@ -68,6 +68,14 @@ class GroupTable(Table):
             var = anndata_layouts.var_of(self.key) if annotated else None
             if index := var and self._index(root, var, self.n_columns):
                 self.columns = distinct_names(anndata_layouts.read_column(root, index, slice(None)).tolist())
+            self.holds_genes = bool(var)
+            marks = f"{var}/highly_variable"
+            if var and anndata_layouts.length_of(find(root, marks)) == (self.n_columns,):
+                marked = anndata_layouts.read_column(root, marks, slice(None)).astype("T")
+                self.highly_variable = np.flatnonzero((marked == "True") | (marked == "1")).tolist()
+            beside = [title for title in reading.text_columns if not self._has_column(title)]
+            self._text_keys = {title: str(self._find_ids(root, title, annotated)[1]) for title in beside}
+            self.text_columns = {title: _type_of(find(root, key)) for title, key in self._text_keys.items()}
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Any]:
@@ -101,11 +109,21 @@ class GroupTable(Table):
         with self.open() as root:
             return anndata_layouts.read_column(root, self._id_key, slice(start, stop))
 
+    def texts(self, start: int, stop: int) -> dict[str, Array]:
+        if not self._text_keys:
+            return {}
+        with self.open() as root:
+            columns = self._text_keys.items()
+            return {title: anndata_layouts.read_column(root, key, slice(start, stop)).astype("T") for title, key in columns}
+
     def fault(self, row: int) -> tuple[int | None, str] | None:
         if self.gaps is None:
             return None
         with self.open() as root:
             return self.gaps.cause(row, self.node(root)[row : row + 1].ravel())
+
+    def _has_column(self, title: str) -> bool:
+        return title in self.columns if self.columns else title.isdigit()
 
     def _measure(self, node: Any) -> None:
         shape = shape_of(node) or ()
@@ -185,12 +203,13 @@ class _Reordered(Stream):
 
     def _batch(self, start: int, rows: Any) -> Batch:
         ids, gaps = self.table.ids(start, start + rows.shape[0]), self.table.gaps
+        texts = self.table.texts(start, start + rows.shape[0])
         if gaps is None:
-            return Batch(rows, ids)
+            return Batch(rows, ids, texts=texts)
         blanked = gaps.blank(start, rows)
         first = int(np.isnan(blanked).any(axis=1).argmax())
         cause = gaps.cause(start + first, rows[first])
-        return Batch(blanked, ids, fault=(first, *cause) if cause else None)
+        return Batch(blanked, ids, fault=(first, *cause) if cause else None, texts=texts)
 
     def _dense(self, array: Any) -> Iterator[Array]:
         height, width = array.chunks[:2]
@@ -202,6 +221,13 @@ class _Reordered(Stream):
                 yield from dense_bands(strips, n, self.batch_rows)
             else:
                 yield from (rows[part].copy() for rows in strips for part in tiles(n, self.batch_rows))
+
+
+def _type_of(column: Any) -> str | None:
+    """Of a column that is kept, as `io.ids` names types. Codes that stand for names fail it, and stay text."""
+    values = column if is_array(column) else find(column, "values")
+    kind = dtype_of(values).kind if is_array(values) else "T"
+    return {"i": "int64", "u": "int64", "f": "double", "b": "bool"}.get(kind)
 
 
 def _find_key(name: str, root: Any, key: str | None, annotated: bool) -> str:

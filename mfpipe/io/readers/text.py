@@ -27,6 +27,7 @@ HEAD_BYTES, HEAD_LINES = 2**17, 30  # At least this much of a file decides its d
 PIECE_BYTES = 2**22
 LONGEST_RECORD = 2**26
 _TOTAL = re.compile(rb'[\s",;|]*(Grand )?(Totals?|TOTAL|Sum|Mean|Average):?[\s",;|]')
+_TYPES = {"integer": "int64", "real": "double"}
 _NEWLINE, _RETURN, _QUOTE, _SPACE = b'\n\r" '
 
 
@@ -59,7 +60,8 @@ class TextStream(Stream):
         self.id_column = None if choice.id is None else columns[choice.id].name
         if choice.id is not None and columns[choice.id].kind == "integer" and max(columns[choice.id].sample) >= 2**63:
             self.id_type = "uint64"
-        self.left_out = choice.left_out
+        self.left_out, self._texts = choice.left_out, choice.texts
+        self.text_columns = {title: _TYPES.get(columns[at].kind) for title, at in self._texts.items()}
 
     def batches(self) -> Iterator[Batch]:
         if not self.n_rows:
@@ -112,20 +114,30 @@ class TextStream(Stream):
             if table.num_rows != len(lines):
                 return None
         features = [table[str(at)] for at in self._features]
-        rows, keep = as_matrix(features), np.ones(len(lines), bool)
-        if features[0].null_count:
+        rows, keep = as_matrix(features) if features else np.empty((len(lines), 0)), np.ones(len(lines), bool)
+        if not features or features[0].null_count:
             for row in np.flatnonzero(np.isnan(rows).all(axis=1)):
                 keep[row] = bool(piece[starts[lines[row]] : ends[lines[row]]].strip(b' \t\r",;|'))
-        ids = None if self._id is None else np.strings.strip(as_numpy(table[str(self._id)]))[keep]
+        cells = {at: np.strings.strip(as_numpy(table[str(at)]))[keep] for at in self._as_text}
         n_empty = int((~keep).sum())
-        return Batch(rows[keep] if n_empty else rows, ids, line + lines[keep], n_empty=n_empty)
+        return self._with_cells(Batch(rows[keep] if n_empty else rows, None, line + lines[keep], n_empty=n_empty), cells)
+
+    @property
+    def _as_text(self) -> set[int]:
+        return {*self._texts.values(), *([] if self._id is None else [self._id])}
+
+    def _with_cells(self, batch: Batch, cells: dict[int, Array]) -> Batch:
+        texts = {title: cells[at] for title, at in self._texts.items()}
+        for title in (title for title, kind in self.text_columns.items() if kind):
+            texts[title] = np.where(np.isin(texts[title], np.array(MISSING, "T")), "", texts[title])
+        return replace(batch, ids=None if self._id is None else cells[self._id], texts=texts)
 
     def _read_csv(self, piece: bytes, block_size: int) -> pa.Table | None:
-        if self._id in self._features or not self._dialect.delimiter.isascii():
+        if self._as_text.intersection(self._features) or not self._dialect.delimiter.isascii():
             return None
         # Declared, or a column that starts with integers would have to go on with them.
         types = {str(at): pa.float64() for at in self._features}
-        types |= {} if self._id is None else {str(self._id): pa.string()}
+        types |= {str(at): pa.string() for at in self._as_text}
         names = [str(at) for at in range(self._dialect.width)]
         read = pyarrow.csv.ReadOptions(column_names=names, use_threads=self._threads, block_size=block_size)
         parse = pyarrow.csv.ParseOptions(delimiter=self._dialect.delimiter, newlines_in_values=b'"' in piece)
@@ -143,11 +155,10 @@ class TextStream(Stream):
     def _parse_slowly(self, piece: bytes, line: int) -> Batch:
         found = list(records(piece.decode(), self._dialect.delimiter))
         filled = [record for record in found if any(record.cells)]
-        rows, ids = np.full((len(filled), self.n_columns), np.nan), []
+        rows = np.full((len(filled), self.n_columns), np.nan)
         fault: tuple[int, int | None, str] | None = None
         width = self._dialect.width
         for row, (*_, cells) in enumerate(filled):
-            ids.append(cells[self._id] if self._id is not None and self._id < len(cells) else "")
             if len(cells) < width or any(cells[width:]):
                 fault = fault or (row, None, f"has {len(cells):,} cells, where other lines have {width:,}")
                 continue
@@ -159,7 +170,8 @@ class TextStream(Stream):
                 else:
                     fault = fault or (row, column, not_a_number(cells[at]))
         lines = np.array([line + record.line - 1 for record in filled], np.int64)
-        return Batch(rows, None if self._id is None else np.array(ids, "T"), lines, fault, len(found) - len(filled))
+        texts = {at: np.array(["".join(each.cells[at : at + 1]) for each in filled], "T") for at in self._as_text}
+        return self._with_cells(Batch(rows, None, lines, fault, len(found) - len(filled)), texts)
 
 
 def _without_units(batch: Batch) -> Batch:

@@ -29,7 +29,7 @@ def identify(job: Job, shards: Sequence[Shard], options: Any) -> str:
         pieces += _byte_ranges(file) if file else [(stream,)]
     hashes = job.ask("hash", len(pieces), _hash, pieces)
     layouts = [[type(each).__name__, each.columns, each.numbers, each.id_column, each.dialect] for each, _ in shards]
-    return digest([hashes, [piece[3:] for piece in pieces], layouts, options])
+    return digest([hashes, [piece[3:] for piece in pieces], layouts, options, *shards[0][0].text_columns])
 
 
 @stage(version=2, cost=lambda size: Cost(task=170 * MIB, disk=size.n_rows * size.input_bytes))
@@ -68,6 +68,10 @@ class ParsedTable(Table):
         if self._id_type is None:
             return None
         return np.concatenate([part.astype(self._id_type) for part in self._parts("ids", start, stop)])
+
+    def texts(self, start: int, stop: int) -> dict[str, Array]:
+        numbered = enumerate(self.text_columns)
+        return {title: np.concatenate(self._parts(f"text{at}", start, stop)) for at, title in numbered}
 
     def locate(self, row: int, column: int | None = None) -> str:
         batch, within, _ = next(spans(self._starts, row, row + 1))
@@ -110,6 +114,8 @@ def _hash(pieces: list[tuple[Any, ...]], piece: int) -> str:
         for buffer in buffers(as_floats(batch.rows)):
             hasher.update(buffer.data)
         hasher.update(str(hash_ids(batch.ids)).encode())
+        for texts in batch.texts.values():
+            hasher.update(str(hash_ids(texts)).encode())
         hasher.update(b"uint8" if is_bytes(batch.rows) else b"")
     return hasher.hexdigest()
 
@@ -121,7 +127,7 @@ def _parse_shard(checkpoint: Checkpoint, shards: Sequence[Shard], shard: int) ->
     for batch in _one_ahead(stream.batches()):
         n_empty += batch.n_empty
         if batch.rows.shape[0]:
-            outputs = _outputs(batch, stream.ids_may_be_integers)
+            outputs = _outputs(batch, stream)
             step.write(len(counts), outputs)
             counts.append(batch.rows.shape[0])
             n_values += outputs["rows"].size
@@ -149,15 +155,15 @@ def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
             yield batch
 
 
-def _outputs(batch: Batch, ids_may_be_integers: bool) -> Outputs:
+def _outputs(batch: Batch, stream: Stream) -> Outputs:
     lines = batch.lines
     unbroken = lines is not None and lines[-1] - lines[0] < len(lines)
     return {
         "rows": as_floats(batch.rows),
-        "ids": _integers_if_exact(batch.ids) if ids_may_be_integers and batch.ids is not None else batch.ids,
+        "ids": _integers_if_exact(batch.ids) if stream.ids_may_be_integers and batch.ids is not None else batch.ids,
         "lines": lines[0] if lines is not None and unbroken else lines,
         "fault": batch.fault and list(batch.fault),
-    }
+    } | {f"text{at}": batch.texts[title] for at, title in enumerate(stream.text_columns)}
 
 
 def _integers_if_exact(ids: Array) -> Array:
