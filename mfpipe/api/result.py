@@ -35,7 +35,17 @@ from mfpipe.store import Store
 if TYPE_CHECKING:
     import zarr
 
-READ_AS_IN_THE_FIT = ("key", "columns", "id_column", "delimiter", "header", "invalid")
+READ_AS_IN_THE_FIT = (
+    "key",
+    "columns",
+    "id_column",
+    "keep",
+    "categorical",
+    "transpose",
+    "delimiter",
+    "header",
+    "invalid",
+)
 
 
 class Result:

@@ -13,7 +13,8 @@ RECEIPT_BYTES = 32 * MIB  # Any stage may want this much cache, for the receipts
 @dataclass(frozen=True)
 class Size:
     n_rows: int  # In the input.
-    n_columns: int
+    input_columns: int
+    n_columns: int  # After preprocessing, and before any PCA.
     input_block: int  # Rows in a block of the input.
     input_bytes: float  # Of a row as it is read.
     n: int  # Rows to be fitted.

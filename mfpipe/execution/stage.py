@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from mfpipe.execution.cost import Cost, Size
@@ -25,6 +25,14 @@ class Stage:
     cost: Callable[[Size], Cost]
     fits: bool = False  # The last stage of a method.
     optional: frozenset[str] = frozenset()  # The needs that may be absent.
+    defaults: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    def chosen(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The options that `compute` is given, and that go into the key."""
+        given = {name: options[name] for name in self.options}
+        return {
+            name: value for name, value in given.items() if name not in self.defaults or value != self.defaults[name]
+        }
 
 
 def stage(
@@ -34,7 +42,8 @@ def stage(
 
     The function receives the checkpoints of the stages that it names, and the settings that it names. Both go into
     its key, as does its own name, so it cannot depend on something that the key misses.
-    Raise `version` whenever its output changes.
+    Raise `version` whenever its output changes. An option at its parameter's default stays out of the key, so one can
+    be added without outdating every store.
 
     Other names may stand among the stages: `fit`, the last stage of the method; `model`, all the checkpoints so far;
     and any value in the runner's context, such as `table`, the input itself. Each must be there when the stage runs,
@@ -55,6 +64,7 @@ def stage(
             options=(*options, *more_options),
             cost=cost,
             optional=frozenset(each.name for each in upstream if type(None) in get_args(each.annotation)),
+            defaults={each.name: each.default for each in parameters if each.default is not each.empty},
         )
         _declared_names.add(declared.name)
         return declared

@@ -26,7 +26,10 @@ def size_of(shape: dict[str, Any], options: dict[str, Any], checkpoints: dict[st
     }
     n_rows, word = shape["n_rows"], 8 if shape["dtype"] == "float64" else 4
     n = min(n_rows, options.get("fit_rows") or n_rows)
-    width = options.get("pca") or (shape["n_columns"] if options["metric"] == "correlation" else shape["row_width"])
+    n_columns = _preprocessed_columns(shape["n_columns"], options)
+    width = options.get("pca") or n_columns
+    if shape["row_width"] != shape["n_columns"] and options["metric"] != "correlation" and not options.get("pca"):
+        width = min(shape["row_width"], 2 * n_columns)  # The rows are sparse, and stay so.
     if bits := shape.get("bits"):
         width = bits["row_width"]
     # A few set bits take less room than their sketch, which may be as wide as any.
@@ -34,7 +37,8 @@ def size_of(shape: dict[str, Any], options: dict[str, Any], checkpoints: dict[st
     block = min(n, UNEVEN * (options["block_rows"] or rows_per_block(n, width)))
     size = Size(
         n_rows=n_rows,
-        n_columns=(bits or shape)["n_columns"],
+        input_columns=shape["n_columns"],
+        n_columns=bits["n_columns"] if bits else n_columns,
         input_block=min(n_rows, input_block_rows(n_rows, shape["n_columns"], shape["row_width"], options, bits)),
         input_bytes=word * shape["row_width"],
         n=n,
@@ -44,6 +48,12 @@ def size_of(shape: dict[str, Any], options: dict[str, Any], checkpoints: dict[st
         options=options,
     )
     return dataclasses.replace(size, **found)
+
+
+def _preprocessed_columns(n_columns: int, options: dict[str, Any]) -> int:
+    periodic, top_columns = options.get("periodic") or [], options.get("top_columns")
+    n_columns += n_columns if periodic == ["all"] else len(periodic)
+    return min(n_columns, top_columns) if isinstance(top_columns, int) else n_columns
 
 
 def disk_bytes(stages: Sequence[Stage], size: Size) -> int:

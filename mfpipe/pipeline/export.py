@@ -5,7 +5,7 @@ from functools import partial
 
 from mfpipe.execution import Monitor
 from mfpipe.io.writers.destination import check_output, staged, suffix_of
-from mfpipe.io.writers.formats import WRITERS, Edges, OutputTable
+from mfpipe.io.writers.formats import WRITERS, Edges, Kept, OutputTable
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.pipeline.shard_index import id_type_of, table_of_shards
@@ -83,6 +83,10 @@ def table_of_step(
         ids=None if ids.read(0, "ids") is None else partial(ids.read_once, name="ids"),
         id_type=id_type_of(ingest),
         extras={extra: partial(step.read_once, name=extra) for extra in extras},
+        kept={
+            title: Kept(partial(ids.read_once, name=f"kept{at}"), type_name)
+            for at, (title, type_name) in enumerate(ingest.manifest["facts"].get("kept", ()))
+        },
     )
 
 

@@ -19,9 +19,10 @@ from mfpipe.settings import GraphOptions, Settings
 from mfpipe.stages.input.ingest import content_hash
 from mfpipe.stages.input.labels import hash_labels
 from mfpipe.stages.input.labels import labels as keep_labels
+from mfpipe.stages.input.prepare import Preparation
 from mfpipe.stages.placement.assemble import extend
 from mfpipe.stages.placement.procrustes import extend_aligned
-from mfpipe.store import DamageError, Store
+from mfpipe.store import Checkpoint, DamageError, Store
 
 
 def fit(
@@ -58,12 +59,11 @@ def fit_with(
     """With an `earlier` result on the same columns, the new coordinates are turned onto that one's."""
     runner.require_method(settings.method)
     stamps = {address_of(file.url) or "": file.stamp() for file in opened.files}  # Before the files are read.
+    settings = _as_before(runner.store, source, settings, is_refit=earlier is not None)
     counts = take_in(runner, opened, settings, stages)
     origin = {"address": address_of(source), "content": content_hash(runner.options["survey"])}
     _refuse_to_replace(runner.store, settings, origin)
-    if earlier and all(
-        earlier.summary[name] == runner.checkpoints["ingest"][name] for name in ("columns", "n_columns")
-    ):
+    if earlier and _can_place(earlier, runner.checkpoints["ingest"], settings):
         runner.context |= {"earlier": earlier.model, "earlier_extend": earlier.model["extend"]}
         stages = [extend_aligned if stage is extend else stage for stage in stages]
     if labels is not None or settings.labels:
@@ -93,6 +93,29 @@ def neighbor_graph(source: Any, store: Store, settings: GraphOptions, monitor: M
         return runner.summary()
 
     return run_job(store, settings, monitor, work)
+
+
+def _can_place(earlier: Fitted, ingest: Checkpoint, settings: Settings) -> bool:
+    """Whether an earlier fit can take the rows of this one."""
+    same_columns = all(earlier.summary[name] == ingest[name] for name in ("columns", "n_columns"))
+    return same_columns and (settings.invalid != "impute" or Preparation(earlier.model["prepare"]).imputes)
+
+
+def _as_before(store: Store, source: Any, settings: Settings, is_refit: bool) -> Settings:
+    """A schedule must go on as it began. So a source that has been fitted unscaled is not refused for its units, and a
+    refit does not start to normalise what the fit took as it was."""
+    try:
+        pointer = store.pointer(settings.result_name)
+    except DamageError:
+        return settings
+    if not pointer or address_of(source) is None or pointer["source"]["address"] != address_of(source):
+        return settings
+    then, changes = Fitted(store, pointer).options, {}
+    if settings.scale is None and then["scale"] == "none":
+        changes["scale"] = "none"
+    if is_refit and settings.normalize == "auto" and then["normalize"] == "none":
+        changes["normalize"] = "none"
+    return settings.model_copy(update=changes)
 
 
 def _refuse_to_replace(store: Store, settings: Settings, origin: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ from mfpipe.io.labels import labels_file
 from mfpipe.io.writers.destination import Protected
 from mfpipe.methods import find_method
 from mfpipe.pipeline.runner import Runner
-from mfpipe.settings import Resources, Settings
+from mfpipe.settings import PrepareOptions, Resources, Settings
 from mfpipe.stages.placement.model import Model
 from mfpipe.store import Checkpoint, DamageError, Step, Store
 
@@ -40,6 +40,7 @@ class Fitted:
         files = filter(None, [*(shard["address"] for shard in shards), labels_address])
         pointer = {
             "settings": recorded | {"labels": settings.labels and str(Address(settings.labels))},
+            "settled": runner.options["settled"],
             "used": sorted({"method", *(name for stage in stages for name in stage.options)}),
             "source": source,
             "shards": shards,
@@ -72,6 +73,13 @@ class Fitted:
     def model(self) -> Model:
         checkpoints = {name: Checkpoint(self.store.files, key) for name, key in self.pointer["checkpoints"].items()}
         return find_method(self.pointer["settings"]["method"]).model(checkpoints)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The settings, with those that were left to the data as they turned out. An older fit prepared nothing."""
+        unprepared = {name: field.default for name, field in PrepareOptions.model_fields.items()}
+        settled = self.pointer.get("settled", {"normalize": "none", "scale": "none"})
+        return unprepared | self.pointer["settings"] | settled
 
     @property
     def summary(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from mfpipe.errors import InputError
 from mfpipe.execution import Job, Stage
 from mfpipe.execution.local import LocalExecutor
 from mfpipe.io.sources import Source, open_source
@@ -12,9 +13,11 @@ from mfpipe.io.table import Stream, Table
 from mfpipe.io.views import Concatenation, Copied
 from mfpipe.pipeline.budget import require_room
 from mfpipe.pipeline.runner import Runner
-from mfpipe.settings import BIT_METRICS, InputOptions
+from mfpipe.settings import BIT_METRICS, InputOptions, PrepareOptions
 from mfpipe.stages.input.bit_layout import bit_layout, count_bits
+from mfpipe.stages.input.defaults import Glance, settled
 from mfpipe.stages.input.ingest import as_floats, ingest, survey
+from mfpipe.stages.input.one_hot import one_hot
 from mfpipe.stages.input.parse import ParsedTable, identify, parse
 from mfpipe.store.patience import FIRST_CONTACT_SECONDS, patiently
 
@@ -40,16 +43,35 @@ def estimated_shape(opened: Source, options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def likely_preparation(opened: Source, options: dict[str, Any]) -> dict[str, Any]:
+    """How the options will be settled, as far as the start of the input tells. Genes that must be parsed are taken for
+    counts."""
+    first = opened.first
+    are_counts = first.holds_genes
+    if are_counts and isinstance(first, Table):
+        are_counts = Glance.at(as_floats(first.read(0, min(first.n_rows, 64))), first, options).are_counts
+    return settled(first, Glance(are_counts and not options["categorical"], None), options)
+
+
 def intake_stages(opened: Source) -> list[Stage]:
     return [parse, ingest] if opened.estimate().parsed else [ingest]
 
 
-def take_in(runner: Runner, opened: Source, settings: InputOptions, later: Sequence[Stage] = ()) -> list[int]:
+def take_in(
+    runner: Runner,
+    opened: Source,
+    settings: InputOptions,
+    later: Sequence[Stage] = (),
+    from_fit: dict[str, Any] | None = None,
+) -> list[int]:
     """Parse an input if need be, then check and hash it, which gives the first key. Returns the rows in each shard.
 
+    The options that depend on the input are settled, unless they come `from_fit`, as those of new rows do.
     If the store has nothing to reuse, a job whose `later` stages cannot fit is refused before even that.
     """
-    runner.options |= settings.model_dump()
+    given = settings.model_dump() | {"categories": None} | (from_fit or {})
+    is_fit = from_fit is None and isinstance(settings, PrepareOptions)
+    runner.options |= given | (likely_preparation(opened, given) if is_fit else {})
     runner.shape = estimated_shape(opened, runner.options)
     if later and not runner.store.checkpoints():
         require_room(later, runner.size, runner.destination)
@@ -59,12 +81,24 @@ def take_in(runner: Runner, opened: Source, settings: InputOptions, later: Seque
         runner.executor.require(partial(patiently, opened.files[0].info), problem)
     with _in_this_process(runner) if copy else contextlib.nullcontext():
         tables = _as_tables(runner, opened, copy)
-    table = runner.context["table"] = tables[0] if len(tables) == 1 else Concatenation(opened.name, tables)
+    whole = tables[0] if len(tables) == 1 else Concatenation(opened.name, tables)
 
     def look(job: Job) -> None:
-        runner.options["survey"] = survey(job, table, runner.options)
+        runner.options |= given
+        table = one_hot(job, whole, settings.categorical, given["categories"]) if settings.categorical else whole
+        runner.context["table"] = table
+        runner.options["survey"], glance = survey(job, table, runner.options)
         opened.confirm()
+        if is_fit:
+            runner.options["settled"] = settled(table, glance, runner.options)
+            runner.options |= runner.options["settled"]
+        elif given.get("fitted_raw") and table.holds_genes and not glance.are_counts:
+            raise InputError(
+                f"{table.name} does not hold raw counts, as the fitted rows did. Choose its counts with --key, such as "
+                "layers/counts or raw/X."
+            )
 
+    runner.context["table"] = whole
     runner.run(ingest, before=look, later=later)
     return [each.n_rows for each in tables]
 

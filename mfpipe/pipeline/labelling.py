@@ -12,7 +12,7 @@ from mfpipe.pipeline.fitted import Fitted
 from mfpipe.settings import InputOptions
 from mfpipe.stages.input.labels import stored_labels
 
-READING_OPTIONS = ("key", "columns", "delimiter", "header")
+READING_OPTIONS = ("key", "columns", "categorical", "transpose", "delimiter", "header")
 
 
 def labels_of(fitted: Fitted, given: Any) -> Labels | None:

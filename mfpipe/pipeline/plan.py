@@ -7,7 +7,7 @@ from typing import Any
 from mfpipe.execution import Monitor, Stage
 from mfpipe.execution.cost import Limits
 from mfpipe.pipeline.budget import disk_bytes, refusal
-from mfpipe.pipeline.intake import estimated_shape, intake_stages, open_input, take_in
+from mfpipe.pipeline.intake import estimated_shape, intake_stages, likely_preparation, open_input, take_in
 from mfpipe.pipeline.recipes import stages_of
 from mfpipe.pipeline.runner import Runner, executor_for
 from mfpipe.settings import Settings, flag
@@ -33,6 +33,7 @@ def plan(source: Any, store: Store, settings: Settings, monitor: Monitor) -> dic
     with contextlib.closing(executor_for(settings, monitor)) as executor:
         lookup = _Lookup(store, executor, Monitor())
         lookup.options, lookup.shape = settings.model_dump(), shape
+        lookup.options |= patiently(partial(likely_preparation, opened, lookup.options))
         lookup.require_device(settings.device)
         if store.exists():
             try:
@@ -84,6 +85,6 @@ def _why(stage: Stage, to_do: list[Stage], resumed: bool, store: Store, settings
         return "this input is not in the store"
     earlier, now = (store.pointer(settings.result_name) or {}).get("settings", {}), settings.model_dump(mode="json")
     changed = [
-        f"{flag(name)} was {earlier[name]}" for name in stage.options if earlier.get(name, now[name]) != now[name]
+        f"{flag(name)} was {earlier[name]}" for name in stage.options if name in earlier and earlier[name] != now[name]
     ]
     return ", ".join(changed) or "not in the store"

@@ -1,8 +1,10 @@
 """A result as a picture or a page."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from mfpipe.arrays import groups
+from mfpipe.arrays import Array, groups
 from mfpipe.execution import Monitor
 from mfpipe.io.labels import Labels
 from mfpipe.io.writers.destination import check_output, staged, suffix_of
@@ -30,14 +32,9 @@ def report(fitted: Fitted, output: str, labels: Labels | None, scoring: ScoreOpt
         found, table = evaluate(fitted, labels, scoring, monitor), table_of(fitted)
         shown = np.argsort(found.numbers)[:: len(found.numbers) // HOVER_ROWS + 1]
         numbers, block_rows = found.numbers[shown], fitted.model["ingest"]["block_rows"]
-        ids = [f"row {number}" for number in numbers]
-        if table.ids:
-            ids = [
-                str(each)
-                for block, at in groups(numbers // block_rows)
-                for each in table.ids(block)[numbers[at] % block_rows]
-            ]
-        sample = Sample(numbers, ids, found.coordinates[shown], found.errors[shown])
+        ids = _cells_of(table.ids, numbers, block_rows) if table.ids else [f"row {number}" for number in numbers]
+        kept = {title: _cells_of(column.cells, numbers, block_rows) for title, column in table.kept.items()}
+        sample = Sample(numbers, ids, kept, found.coordinates[shown], found.errors[shown])
         page = render_page(
             fitted.pointer,
             found.figures,
@@ -51,3 +48,10 @@ def report(fitted: Fitted, output: str, labels: Labels | None, scoring: ScoreOpt
     with staged(output) as path:
         path.write_bytes(content)
     return list(findings)
+
+
+def _cells_of(column: Callable[[int], Array], numbers: Array, block_rows: int) -> list[str]:
+    """Of some rows, by ascending number."""
+    return [
+        str(each) for block, at in groups(numbers // block_rows) for each in column(block)[numbers[at] % block_rows]
+    ]

@@ -107,7 +107,7 @@ class Runner:
     def adopt(self, pointer: dict[str, Any]) -> None:
         """Let stages use the checkpoints and settings of a result."""
         self.context |= {name: Checkpoint(self.store.files, key) for name, key in pointer["checkpoints"].items()}
-        self.options |= pointer["settings"]
+        self.options |= pointer["settings"] | pointer.get("settled", {})
 
     def walk(self, stages: Sequence[Stage]) -> None:
         for position, stage in enumerate(stages):
@@ -145,7 +145,7 @@ class Runner:
         if before:
             before(Job(Checkpoint(self.destination.files, stage.name), self.executor, self.monitor, self.size))
         needs = [self._provide(stage, name) for name in stage.needs]
-        options = {name: self.options[name] for name in stage.options}
+        options = stage.chosen(self.options)
         upstream = [need for need in needs if isinstance(need, Checkpoint)]
         recipe = stage.compute.__name__, stage.version, options, [each.key for each in upstream]
         inputs = [each.manifest["digest"] for each in upstream]

@@ -9,7 +9,7 @@ import numpy as np
 
 from mfpipe.arrays import Array
 from mfpipe.io.views import spans
-from mfpipe.io.writers.formats import OutputTable
+from mfpipe.io.writers.formats import Kept, OutputTable
 from mfpipe.store import Checkpoint, Step
 from mfpipe.store.files import Files
 
@@ -53,6 +53,10 @@ def table_of_shards(files: Files, ledger: list[Entry], fitted: OutputTable) -> O
             else found[rows].astype("T" if kinds != {"int64"} else "int64")
         )
 
+    def kept(at: int, number: int) -> Array:
+        step, _, block, rows = parts[number]
+        return np.asarray(step.read(block, f"kept{at}")[rows])
+
     return OutputTable(
         fitted.name,
         sum(entry["n_rows"] for entry in ledger),
@@ -63,6 +67,7 @@ def table_of_shards(files: Files, ledger: list[Entry], fitted: OutputTable) -> O
         ids=ids if kinds != {None} else None,
         id_type=next(filter(None, (id_type_of(Checkpoint(files, key)) for key in ingests)), None),
         extras={name: partial(column, name) for name in (*fitted.extras, "novelty")},
+        kept={title: Kept(partial(kept, at), each.type_name) for at, (title, each) in enumerate(fitted.kept.items())},
     )
 
 

@@ -19,6 +19,8 @@ from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.settings import InputOptions, SampleOptions
 from mfpipe.stages.input.ingest import rows_per_block
+from mfpipe.stages.input.one_hot import Categories, one_hot_names
+from mfpipe.stages.input.prepare import Preparation
 from mfpipe.stages.placement.generate import sample
 from mfpipe.stages.placement.inverse import inverse
 from mfpipe.stages.placement.transform import drift_warning, place
@@ -49,7 +51,8 @@ def invert(
     name, d = fitted.summary["name"], fitted.summary["n_components"]
     # The blocks must suit the rows that come out, which are far wider than those that go in.
     block_rows = reading.block_rows or rows_per_block(2**30, 2 * fitted.model.widest)
-    reading = _with_fits_tolerance(fitted, reading).model_copy(update={"block_rows": block_rows})
+    invalid = reading.invalid if "invalid" in reading.model_fields_set else fitted.options["invalid"]
+    reading = reading.model_copy(update={"block_rows": block_rows, "invalid": invalid.replace("impute", "skip")})
     opened = _open_like(
         source, reading, {"columns": axis_names(name, d), "id_column": fitted.summary["id_column"]}, strict=False
     )
@@ -66,7 +69,7 @@ def generate(fitted: Fitted, store: Store, settings: SampleOptions, monitor: Mon
     def work(runner: Runner) -> Mapped:
         runner.require_method(fitted.summary["method"])
         runner.context = {name: fitted.model[name] for name in ("ingest", "fit")} | {"model": fitted.model}
-        runner.options |= fitted.pointer["settings"] | {"rows": settings.rows, "sample_seed": settings.seed}
+        runner.options |= fitted.options | {"rows": settings.rows, "sample_seed": settings.seed}
         made = runner.run(sample)
         values = partial(made.step("rows").read_once, name="rows")
         table = OutputTable("sample", settings.rows, made["n_blocks"], _input_columns(fitted), values)
@@ -77,20 +80,15 @@ def generate(fitted: Fitted, store: Store, settings: SampleOptions, monitor: Mon
 
 def open_new_rows(fitted: Fitted, source: Any, reading: InputOptions) -> Source:
     """Open an input with the fit's key and columns, unless the options say otherwise."""
-    settings, summary = fitted.pointer["settings"], fitted.summary
-    reading = _with_fits_tolerance(fitted, reading)
-    like = {"key": settings["key"], "columns": summary["columns"], "id_column": summary["id_column"]}
-    like |= {name: settings.get(name) for name in ("delimiter", "header")}
+    settings, summary = fitted.options, fitted.summary
+    reading = _as_in_the_fit(fitted, reading)
+    n_numbers = summary["n_columns"] - len(one_hot_names(_categories(fitted) or {}))
+    like = {"columns": summary["columns"] and summary["columns"][:n_numbers], "id_column": summary["id_column"]}
+    like |= {name: settings[name] for name in ("key", "delimiter", "header", "keep", "transpose")}
     opened = _open_like(source, reading, like)
-    if (
-        opened.first.n_columns != summary["n_columns"]
-        and settings["columns"]
-        and not (summary["columns"] or reading.columns)
-    ):
+    if opened.first.n_columns != n_numbers and settings["columns"] and not (summary["columns"] or reading.columns):
         opened = _open_like(source, reading.model_copy(update={"columns": settings["columns"]}), like)  # By number.
-    _require_columns(
-        opened, summary["n_columns"], f"the result {summary['name']!r} was fitted on {summary['n_columns']:,}"
-    )
+    _require_columns(opened, n_numbers, f"the result {summary['name']!r} was fitted on {n_numbers:,}")
     return opened
 
 
@@ -99,12 +97,17 @@ def apply(runner: Runner, fitted: Fitted, opened: Source, stage: Stage) -> None:
     model = dataclasses.replace(fitted, store=Store.at(fitted.store.url)).model  # Read afresh, as on a retry.
     runner.require_method(fitted.summary["method"])
     runner.context = {name: model[name] for name in ("partition", "fit", "extend")} | {"model": model}
-    runner.options |= fitted.pointer["settings"] | {"n_components": fitted.summary["n_components"]}
-    runner.options["fitted_dense"] = not model["prepare"]["sparse"]
-    runner.options["fitted_bits"] = model["ingest"].manifest["facts"].get("bits")
-    if stage is inverse:
-        runner.options["metric"] = "euclidean"  # Any finite coordinates are valid.
-    take_in(runner, opened, opened.reading, [stage])
+    options, given = fitted.options, fitted.pointer["settings"]
+    from_fit = {name: value for name, value in options.items() if name not in InputOptions.model_fields} | {
+        "n_components": fitted.summary["n_components"],
+        "categories": _categories(fitted),
+        "fitted_dense": not model["prepare"]["sparse"],
+        "fitted_bits": model["ingest"].manifest["facts"].get("bits"),
+        "fitted_raw": options["normalize"] == "counts" and given["normalize"] == "auto",
+    }
+    if stage is inverse:  # Any finite coordinates are valid.
+        from_fit |= {"metric": "euclidean", "normalize": "none", "periodic": None}
+    take_in(runner, opened, opened.reading, [stage], from_fit)
     runner.run(stage)
 
 
@@ -112,9 +115,20 @@ def _open_like(source: Any, reading: InputOptions, like: dict[str, Any], strict:
     return patiently(partial(open_like, source, reading, like, strict), FIRST_CONTACT_SECONDS)
 
 
-def _with_fits_tolerance(fitted: Fitted, reading: InputOptions) -> InputOptions:
-    invalid = reading.invalid if "invalid" in reading.model_fields_set else fitted.pointer["settings"]["invalid"]
-    return reading.model_copy(update={"invalid": invalid})
+def _as_in_the_fit(fitted: Fitted, reading: InputOptions) -> InputOptions:
+    invalid = reading.invalid if "invalid" in reading.model_fields_set else fitted.options["invalid"]
+    if invalid == "impute" and not Preparation(fitted.model["prepare"]).imputes:
+        raise InputError(
+            "The fit learnt no means to fill cells in with. Fit with --invalid impute, or pass --invalid skip."
+        )
+    if reading.categorical not in (None, fitted.options["categorical"]):
+        raise InputError("New rows have the --categorical columns of the fit. Leave it out.")
+    return reading.model_copy(update={"invalid": invalid, "categorical": fitted.options["categorical"]})
+
+
+def _categories(fitted: Fitted) -> Categories | None:
+    categories: Categories | None = fitted.model["ingest"].manifest["facts"].get("categories")
+    return categories
 
 
 def _require_columns(opened: Source, count: int, expectation: str) -> None:

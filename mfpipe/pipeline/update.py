@@ -7,6 +7,7 @@ import fsspec
 
 from mfpipe.errors import InputError
 from mfpipe.execution import Monitor, Stage
+from mfpipe.io.columns import quoted
 from mfpipe.io.files import File
 from mfpipe.io.shards import list_shards
 from mfpipe.io.sources import Source, address_of, open_source
@@ -118,9 +119,11 @@ class _Update:
         return fitted
 
     def _require_same_settings(self, fitted: Fitted) -> None:
-        now, then = self.settings.model_dump(mode="json"), fitted.pointer["settings"]
-        for name in sorted(self.settings.model_fields_set - (ALWAYS_USED - {"method", "key", "columns"})):
-            if now[name] != then.get(name, now[name]):
+        now, then = self.settings.model_dump(mode="json"), fitted.options
+        compared = {"method", "key", "columns", "keep", "categorical", "transpose"}
+        for name in sorted(self.settings.model_fields_set - (ALWAYS_USED - compared)):
+            as_given = fitted.pointer["settings"].get(name, type(self.settings).model_fields[name].default)
+            if now[name] not in (as_given, then.get(name, now[name])):
                 raise InputError(
                     f"The result was fitted with {flag(name)} {then[name]}, not {now[name]}. Pass --refit to change it."
                 )
@@ -134,6 +137,8 @@ class _Update:
                 return {address: entries({address: stamp}, [0], fitted.model["ingest"], fitted.model["result"])[0]}
             if (name := fitted.summary["id_column"]) is not None and opened.first.id_column is None:
                 raise InputError(f'{opened.name} has no column "{name}", which names the rows of the others. Add it.')
+            if fitted.options["keep"] and not opened.reading.keep:
+                raise InputError(f"{opened.name} lacks a column of --keep: {quoted(fitted.options['keep'])}. Add it.")
             apply(runner, fitted, opened, place)
         except InputError as error:
             self.waiting[address] = str(error)

@@ -29,6 +29,7 @@ SCORES = {
 class Sample:
     numbers: Array
     ids: list[str]
+    kept: dict[str, list[str]]
     coordinates: Array
     errors: Array
 
@@ -70,6 +71,7 @@ def _explorer(sample: Sample, labels: Labels | None, to_scale: bool) -> str:
     about = [
         sample.ids,
         *([labels.texts(sample.numbers)] if labels else []),
+        *([f"{title}: {cell}" for cell in cells] for title, cells in sample.kept.items()),
         [f"local error {each:.2f}" for each in sample.errors],
     ]
     # Plotly draws some tags in hover text, and turns these entities back into their characters.

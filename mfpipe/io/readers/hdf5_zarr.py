@@ -114,7 +114,9 @@ class GroupTable(Table):
             return {}
         with self.open() as root:
             columns = self._text_keys.items()
-            return {title: anndata_layouts.read_column(root, key, slice(start, stop)).astype("T") for title, key in columns}
+            return {
+                title: anndata_layouts.read_column(root, key, slice(start, stop)).astype("T") for title, key in columns
+            }
 
     def fault(self, row: int) -> tuple[int | None, str] | None:
         if self.gaps is None:

@@ -120,7 +120,9 @@ class TextStream(Stream):
                 keep[row] = bool(piece[starts[lines[row]] : ends[lines[row]]].strip(b' \t\r",;|'))
         cells = {at: np.strings.strip(as_numpy(table[str(at)]))[keep] for at in self._as_text}
         n_empty = int((~keep).sum())
-        return self._with_cells(Batch(rows[keep] if n_empty else rows, None, line + lines[keep], n_empty=n_empty), cells)
+        return self._with_cells(
+            Batch(rows[keep] if n_empty else rows, None, line + lines[keep], n_empty=n_empty), cells
+        )
 
     @property
     def _as_text(self) -> set[int]:

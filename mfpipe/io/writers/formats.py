@@ -3,7 +3,7 @@
 import contextlib
 import io
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -14,6 +14,7 @@ from mfpipe.arrays import Array, Sparse
 from mfpipe.io.columns import distinct_names
 
 OUR_MARK = {"written_by": "mfpipe"}
+PLAIN_TYPES = ("int64", "uint64", "double", "bool")  # CSV and AnnData hold any other as text.
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,14 @@ class Edges:
 
 
 @dataclass(frozen=True)
+class Kept:
+    """A column of the input that goes along, as text."""
+
+    cells: Callable[[int], Array]
+    type_name: str | None  # What it was in the input, as `io.ids` names it.
+
+
+@dataclass(frozen=True)
 class OutputTable:
     """Rows to write. Each callable gives one block of them, in order."""
 
@@ -55,6 +64,7 @@ class OutputTable:
     graphs: dict[str, Edges] = field(default_factory=dict)
     search: dict[str, Any] = field(default_factory=dict)  # How the graphs were made.
     id_type: str | None = None  # What ids that come as text were in the input, as `io.ids` names it.
+    kept: dict[str, Kept] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -100,33 +110,37 @@ def _write_zarr(path: Path, table: OutputTable) -> None:
     _fill(array, table.parts(table.values))
 
 
-def _shared_id_type(table: OutputTable) -> str | None:
-    """The type to restore, if every id has it. Shards may differ, and then only text holds them all."""
-    from mfpipe.io.ids import from_text
+def _typed(table: OutputTable, column: Kept, types: Container[str] | None, text: Callable[[str], str]) -> Any:
+    """Gives a block of the column in Arrow, with its own type if that is among `types` and every cell has it.
 
-    if not table.ids or not table.id_type:
-        return None
-    try:
-        for ids in table.parts(table.ids):
-            from_text(ids, table.id_type)
-    except ValueError:
-        return None
-    return table.id_type
-
-
-def _tables(table: OutputTable, id_type: str | None, text: Callable[[str], str] = str) -> Iterator[Any]:
+    Shards may differ, and then only text holds them all.
+    """
     import pyarrow as pa
 
     from mfpipe.io.ids import from_text
 
-    names = distinct_names([*([table.id_column or "id"] if table.ids else []), *table.columns, *table.extras])
+    if (name := column.type_name) and (types is None or name in types):
+        with contextlib.suppress(ValueError):
+            for cells in table.parts(column.cells):
+                from_text(cells, name)
+            return lambda block: from_text(column.cells(block), name)
+
+    def untyped(block: int) -> Any:
+        cells = column.cells(block)
+        return pa.array(map(text, cells), pa.string()) if cells.dtype.kind == "T" else cells
+
+    return untyped
+
+
+def _tables(table: OutputTable, types: Container[str] | None = None, text: Callable[[str], str] = str) -> Iterator[Any]:
+    import pyarrow as pa
+
+    first = [table.id_column or "id"] if table.ids else []
+    names = distinct_names([*first, *table.columns, *table.extras, *table.kept])
+    before = [_typed(table, Kept(table.ids, table.id_type), types, text)] if table.ids else []
+    after = [*table.extras.values(), *(_typed(table, column, types, text) for column in table.kept.values())]
     for block in range(table.n_blocks):
-        columns: list[Any] = [*table.values(block).T, *(extra(block) for extra in table.extras.values())]
-        if table.ids and id_type:
-            columns.insert(0, from_text(table.ids(block), id_type))
-        elif table.ids:
-            ids = table.ids(block)
-            columns.insert(0, pa.array(map(text, ids), pa.string()) if ids.dtype.kind == "T" else ids)
+        columns = [*(each(block) for each in before), *table.values(block).T, *(each(block) for each in after)]
         yield pa.table(columns, names=[text(name) for name in names])
 
 
@@ -141,9 +155,7 @@ def _write_tables(open_writer: Callable[[Any], Any], tables: Iterator[Any]) -> N
 def _write_parquet(path: Path, table: OutputTable) -> None:
     from pyarrow.parquet import ParquetWriter
 
-    _write_tables(
-        lambda schema: ParquetWriter(path, schema, use_dictionary=False), _tables(table, _shared_id_type(table))
-    )
+    _write_tables(lambda schema: ParquetWriter(path, schema, use_dictionary=False), _tables(table))
 
 
 def _write_csv(path: Path, table: OutputTable) -> None:
@@ -153,8 +165,7 @@ def _write_csv(path: Path, table: OutputTable) -> None:
         """A spreadsheet would run a cell that starts like a formula, even in quotes."""
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 
-    id_type = _shared_id_type(table) if table.id_type in ("int64", "uint64") else None  # CSV has no other types.
-    _write_tables(lambda schema: CSVWriter(path, schema), _tables(table, id_type, inert))
+    _write_tables(lambda schema: CSVWriter(path, schema), _tables(table, PLAIN_TYPES, inert))
 
 
 class _QuietFile(io.FileIO):
@@ -210,7 +221,20 @@ def _write_h5ad(path: Path, table: OutputTable) -> None:
         names = tag(group.create_dataset("_index", n_rows, h5py.string_dtype()), "string-array", "0.2.0")
         _fill(names, (part.astype("T").astype(object) for part in index))
         for key, column in columns.items():
-            _fill(tag(group.create_dataset(key, n_rows, column(0).dtype), "array", "0.2.0"), table.parts(column))
+            dtype = np.result_type(*{part.dtype for part in table.parts(column)})
+            stored = group.create_dataset(key, n_rows, h5py.string_dtype() if dtype.kind == "O" else dtype)
+            _fill(tag(stored, "string-array" if dtype.kind == "O" else "array", "0.2.0"), table.parts(column))
+
+    def in_numpy(column: Kept) -> Callable[[int], Array]:
+        """Numbers with a gap become floats, as in pandas."""
+        typed = _typed(table, column, PLAIN_TYPES, str)
+
+        def block_of(block: int) -> Array:
+            values = typed(block)
+            has_gap = values.null_count and values.type != "string"
+            return np.asarray((values.cast("double") if has_gap else values).to_numpy(zero_copy_only=False))
+
+        return block_of
 
     def nest(parent: Any, name: str, values: dict[str, Any]) -> Any:
         group = tag(parent.create_group(name), "dict", "0.1.0")
@@ -228,7 +252,10 @@ def _write_h5ad(path: Path, table: OutputTable) -> None:
     with _new_hdf5(path) as file:
         tag(file, "anndata", "0.1.0")
         numbers = (np.arange(start, min(start + 2**16, table.n_rows)) for start in range(0, table.n_rows, 2**16))
-        frame("obs", table.n_rows, table.parts(table.ids) if table.ids else numbers, table.extras)
+        # A slash would make a group in HDF5.
+        keys = distinct_names(["_index", *table.extras, *(title.replace("/", "|") for title in table.kept)])[1:]
+        columns = dict(zip(keys, [*table.extras.values(), *map(in_numpy, table.kept.values())], strict=True))
+        frame("obs", table.n_rows, table.parts(table.ids) if table.ids else numbers, columns)
         frame("var", 0, [], {})
         values = nest(file, "obsm", {}).create_dataset(f"X_{table.name}", table.shape, np.float64)
         _fill(tag(values, "array", "0.2.0"), table.parts(table.values))
@@ -237,8 +264,8 @@ def _write_h5ad(path: Path, table: OutputTable) -> None:
             group = tag(pairwise.create_group(name), "csr_matrix", "0.1.0", shape=(edges.n_rows, edges.n_rows))
             for key, (length, dtype, parts) in edges.arrays().items():
                 _fill(group.create_dataset(key, length, dtype), parts)
-        keys = {f"{name}_key": name for name in table.graphs}
-        nest(file, "uns", {"neighbors": keys | {"params": table.search}} if keys else {})
+        graphs = {f"{name}_key": name for name in table.graphs}
+        nest(file, "uns", {"neighbors": graphs | {"params": table.search}} if graphs else {})
 
 
 WRITERS: dict[str, Callable[[Path, OutputTable], None]] = {

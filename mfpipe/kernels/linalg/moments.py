@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from mfpipe.arrays import Array, Rows, groups
+from mfpipe.kernels.jit import compiled
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,16 @@ class Moments:
 
     @classmethod
     def of(cls, points: Rows, diagonal: bool = False) -> Self:
-        """Sparse points give only the diagonal."""
+        """Sparse points are not centred first, so they lose digits in a column that is far from zero throughout."""
         n = points.shape[0]
         if not isinstance(points, np.ndarray):
-            mean = np.ones(n) @ points / n
-            return cls(n, mean, np.ones(n) @ points.astype(np.float64).power(2) - n * mean**2)
+            sums, squares = _column_sums(points.data, points.indices, points.shape[1])
+            mean = sums / n
+            if diagonal:
+                return cls(n, mean, squares - n * mean**2)
+            scatter = np.outer(mean, -sums)
+            _add_products(points.data, points.indices, points.indptr, scatter)
+            return cls(n, mean, scatter)
         centred = points.astype(np.float64)
         centred -= (mean := np.ones(n) @ centred / n)
         return cls(n, mean, np.einsum("ij,ij->j", centred, centred) if diagonal else centred.T @ centred)
@@ -54,3 +60,41 @@ def add_up(tables: Iterable[Array], width: int, diagonal: bool = False) -> list[
             part = Moments(row[1], row[2 : 2 + width], scatter if diagonal else scatter.reshape(width, width))
             totals[int(row[0])] = totals[int(row[0])] + part if int(row[0]) in totals else part
     return [totals[number] for number in range(len(totals))]
+
+
+@compiled
+def _column_sums(values: Array, columns: Array, n_columns: int) -> tuple[Array, Array]:
+    """The sums of the values, and of their squares."""
+    sums, squares = np.zeros(n_columns), np.zeros(n_columns)
+    for entry in range(len(values)):
+        column, value = np.uint32(columns[entry]), np.float64(values[entry])
+        sums[column] += value
+        squares[column] += value * value
+    return sums, squares
+
+
+@compiled
+def _add_products(values: Array, columns: Array, starts: Array, products: Array) -> None:
+    """Add XᵀX to the symmetric `products`, for CSR rows X with sorted columns.
+
+    It goes column by column, so that the row of `products` that is being summed stays in the processor's cache.
+    """
+    n_columns = len(products)
+    bounds = np.zeros(n_columns + 1, np.int64)
+    for column in columns:
+        bounds[column + 1] += 1
+    bounds = np.cumsum(bounds)
+    tails, filled = np.empty((len(values), 2), np.uint32), bounds.copy()  # Each entry, and the end of its row.
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            tails[filled[columns[entry]], 0], tails[filled[columns[entry]], 1] = entry, starts[row + 1]
+            filled[columns[entry]] += 1
+    for column in range(n_columns):
+        sums = products[column]
+        for tail in range(bounds[column], bounds[column + 1]):
+            weight = np.float64(values[tails[tail, 0]])
+            for entry in range(np.uint64(tails[tail, 0]), np.uint64(tails[tail, 1])):
+                sums[np.uint32(columns[entry])] += weight * values[entry]
+    for column in range(n_columns):
+        for other in range(column):
+            products[column, other] = products[other, column]

@@ -1,8 +1,8 @@
 """Best-first search through a graph of near rows, with distances estimated from their codes.
 
 A query's *beam* is the nearest rows that it has met. In each *wave* it follows the links of the nearest few that are
-within its reach and not yet followed, and it ends when there are none. The reach is a multiple of a near row's distance,
-so a query with many rows at about the same distance searches further (Al-Jazzazi and others, 2025).
+within its reach and not yet followed, and it ends when there are none. The reach is a multiple of a near row's
+distance, so a query with many rows at about the same distance searches further (Al-Jazzazi and others, 2025).
 
 The graph may be shown one *window* of rows at a time. A wave then waits for every window that it needs, so the answer
 does not depend on the windows.

@@ -2,19 +2,21 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import google_crc32c
 import numpy as np
 
-from mfpipe.arrays import Array, Rows, buffers, dense, entry_rows, from_counts
+from mfpipe.arrays import Array, Rows, buffers, dense, from_counts, with_values
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, stage
 from mfpipe.io.columns import quoted
 from mfpipe.io.table import Table
 from mfpipe.settings import BIT_METRICS
 from mfpipe.stages.input.bit_layout import BitLayout, bit_layout, bit_notes, count_bits, require_bits
+from mfpipe.stages.input.defaults import Glance
+from mfpipe.stages.input.validity import Validity
 from mfpipe.store import Checkpoint, Outputs
 from mfpipe.store.checkpoint import digest
 
@@ -78,21 +80,22 @@ class Input:
         return np.sort(np.random.default_rng([*seed, block]).choice(after - before, share, replace=False))
 
 
-def survey(job: Job, table: Table, options: dict[str, Any]) -> dict[str, Any]:
-    """Check and hash the whole input, and write nothing. What comes back goes into the key of `ingest`."""
+def survey(job: Job, table: Table, options: dict[str, Any]) -> tuple[dict[str, Any], Glance]:
+    """Check and hash the whole input, and write nothing. The first that comes back goes into the key of `ingest`."""
     if not table.n_rows:
         raise InputError(f"{table.name} has no rows. Check that it was written in full.")
     block_rows, blocks, bits = _survey_blocks(job, table, options)
     n_invalid = sum(block["n_invalid"] for block in blocks)
     faults = [block.pop("fault") for block in blocks]
+    glances = [block.pop("glance") for block in blocks]
     if n_invalid and (options["invalid"] == "error" or n_invalid == table.n_rows):
         row, column, what = next(fault for fault in faults if fault)
         column, what = table.fault(row) or (column, what)
-        fix = (
-            "Every row is invalid: check the columns, and choose them with --columns."
-            if n_invalid == table.n_rows
-            else "Fix them, or pass --invalid skip."
-        )
+        fix = "Fix them, or pass --invalid skip."
+        if n_invalid == table.n_rows:
+            fix = "Every row is invalid: check the columns, and choose them with --columns."
+        if what == "is NaN or empty" and _could_impute(options):
+            fix += " --invalid impute fills such cells in."
         rows = "rows" if n_invalid > 1 else "row"
         raise InputError(f"{table.locate(row, column)} {what} ({n_invalid:,} such {rows}). {fix}")
     surveyed = {
@@ -102,10 +105,26 @@ def survey(job: Job, table: Table, options: dict[str, Any]) -> dict[str, Any]:
         "notes": _notes(table) + bit_notes(bits),
         "block_rows": block_rows,
         "blocks": blocks,
-    } | ({"bits": bits} if bits else {})
-    # Only ids that are held as text need their type, and no other input's key depends on it.
-    ids = table.ids(0, 1) if table.id_type else None
-    return surveyed | {"id_type": table.id_type} if ids is not None and ids.dtype.kind == "T" else surveyed
+    }
+    # Only ids that are held as text need their type.
+    ids, validity = table.ids(0, 1) if table.id_type else None, Validity.under(options)
+    particular = {
+        "bits": bits,
+        "id_type": ids is not None and ids.dtype.kind == "T" and table.id_type,
+        "kept": [[title, table.text_columns[title]] for title in _kept(table, options)],
+        "categories": getattr(table, "categories", None),
+        "validity": n_invalid and validity != Validity(options["metric"]) and asdict(validity),
+    }
+    return surveyed | {name: value for name, value in particular.items() if value}, sum(glances[1:], glances[0])
+
+
+def _could_impute(options: dict[str, Any]) -> bool:
+    is_fit = "fitted_dense" not in options
+    return is_fit and options["invalid"] != "impute" and options["metric"] not in ("precomputed", *BIT_METRICS)
+
+
+def _kept(table: Table, options: dict[str, Any]) -> list[str]:
+    return [title for title in options["keep"] or () if title != table.id_column]
 
 
 def _survey_blocks(
@@ -113,9 +132,10 @@ def _survey_blocks(
 ) -> tuple[int, list[dict[str, Any]], BitLayout | None]:
     """The rows in a block, what each block holds, and the layout of the bits if the metric compares those."""
     shape, metric = (table.n_rows, table.n_columns, row_width(table)), options["metric"]
+    rules = {name: options.get(name, "none") for name in ("metric", "invalid", "keep", "normalize", "scale")}
 
     def check(block_rows: int) -> list[dict[str, Any]]:
-        return job.ask("check", math.ceil(table.n_rows / block_rows), _survey_block, table, block_rows, metric)
+        return job.ask("check", math.ceil(table.n_rows / block_rows), _survey_block, table, block_rows, rules)
 
     block_rows = input_block_rows(*shape, options)
     blocks = check(block_rows)
@@ -135,7 +155,8 @@ def content_hash(surveyed: dict[str, Any]) -> str:
 
 @stage(version=1, cost=lambda size: Cost(task=3 * size.input_block * max(size.input_bytes, 16)))
 def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Facts:
-    """Reads the input, and what `survey` found in it. Writes each block's checksum, `valid` rows and `ids`.
+    """Reads the input, and what `survey` found in it. Writes each block's checksum, `valid` rows, `ids` and
+    the cells of the columns that are kept, as `kept0`, `kept1` and so on.
 
     The rows themselves are not copied. `Input` reads them again, and checks them against those checksums.
     """
@@ -144,10 +165,16 @@ def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Fa
     n_invalid = np.array([block["n_invalid"] for block in blocks])
     typical = float(np.median([block["typical"] for block in blocks if block["typical"]] or [1.0]))
     _refuse_wild_values(table, block_rows, blocks, typical)
-    job.map("blocks", len(blocks), _record_block, table, block_rows, metric, checksums, n_invalid)
+    validity, kept = (
+        Validity(**survey.get("validity", {"metric": metric})),
+        [title for title, _ in survey.get("kept", ())],
+    )
+    job.map("blocks", len(blocks), _record_block, table, block_rows, validity, kept, checksums, n_invalid)
     job.once("index", _index, n_rows, block_rows, n_invalid)
     skipped = int(n_invalid.sum())
     notes = [f"{skipped:,} invalid rows were skipped. Their coordinates are NaN."] if skipped else []
+    if n_missing := sum(block.get("n_missing", 0) for block in blocks):
+        notes.append(f"{n_missing:,} missing cells were filled in with the fitted means of their columns.")
     return {
         "n_rows": n_rows,
         "n_valid": n_rows - skipped,
@@ -169,7 +196,7 @@ def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Fa
             "n_invalid": skipped,
         },
         "notes": survey["notes"] + notes,
-    } | ({"bits": survey["bits"]} if "bits" in survey else {})
+    } | {name: survey[name] for name in ("bits", "kept", "categories") if name in survey}
 
 
 def _notes(table: Table) -> list[str]:
@@ -221,48 +248,45 @@ def _checksum(rows: Rows) -> int:
     return checksum
 
 
-def _survey_block(table: Table, block_rows: int, metric: str, block: int) -> dict[str, Any]:
-    start = block * block_rows
-    rows = table.read(start, min(start + block_rows, table.n_rows))
-    bits = {"bits": count_bits(rows)} if metric in BIT_METRICS else {}  # While the rows still have their own dtype.
-    rows = as_floats(rows)
-    hasher, ids = hashlib.sha256(), table.ids(start, start + rows.shape[0])
+def _survey_block(table: Table, block_rows: int, options: dict[str, Any], block: int) -> dict[str, Any]:
+    span, validity = (block * block_rows, min((block + 1) * block_rows, table.n_rows)), Validity.under(options)
+    rows = table.read(*span)
+    found: dict[str, Any] = {}
+    if validity.metric in BIT_METRICS:
+        found["bits"] = count_bits(rows)  # While the rows still have their own dtype.
+    if kept := _kept(table, options):
+        texts = table.texts(*span)
+        found["kept"] = [hash_ids(texts[title]) for title in kept]
+    rows, hasher = as_floats(rows), hashlib.sha256()
     for buffer in buffers(rows):
         hasher.update(buffer.data)
-    invalid = _invalid_rows(rows, metric)
+    invalid = validity.invalid_rows(rows)
     valid = rows[~invalid] if invalid.any() else rows
+    if validity.imputes and (missing := ~np.isfinite(buffers(valid)[0])).any():
+        found["n_missing"], valid = int(missing.sum()), _roughly_filled(valid, missing)
     values = buffers(valid)[0]
     largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
     some = dense(abs(valid[:: valid.shape[0] // 64 + 1]).max(axis=1)) if valid.shape[0] else values.ravel()
     first = int(invalid.argmax())
-    return bits | {
+    return found | {
         "sha256": hasher.hexdigest(),
-        "ids": hash_ids(ids),
+        "ids": hash_ids(table.ids(*span)),
         "crc32c": _checksum(rows),
         "wide": rows.dtype == np.float64,
         "largest": largest,
         "typical": float(np.quantile(some[some > 0], 0.5, method="lower")) if some.any() else largest,
         "n_invalid": int(invalid.sum()),
-        "fault": (start + first, *_describe(dense(rows[first : first + 1])[0], metric)) if invalid.any() else None,
+        "fault": (span[0] + first, *validity.describe(dense(rows[first : first + 1])[0])) if invalid.any() else None,
+        "glance": Glance.at(valid, table, options),
     }
 
 
-def _invalid_rows(rows: Rows, metric: str) -> Array:
-    invalid = np.zeros(rows.shape[0], bool)
-    finite = np.isfinite(buffers(rows)[0])
-    if not finite.all():
-        invalid[~finite.all(axis=1) if isinstance(rows, np.ndarray) else entry_rows(rows)[~finite]] = True
-    if metric in ("cosine", "correlation"):
-        low, high = dense(rows.min(axis=1)), dense(rows.max(axis=1))
-        invalid |= (low == high) & ((high == 0) | (metric == "correlation"))
-    return invalid
-
-
-def _describe(row: Array, metric: str) -> tuple[int | None, str]:
-    if np.isfinite(row).all():
-        return None, f"is {'constant' if row.any() else 'all zeros'}, so it has no {metric} distance"
-    column = int(np.isfinite(row).argmin())
-    return column, "is NaN or empty" if np.isnan(row[column]) else "is infinite"
+def _roughly_filled(rows: Rows, missing: Array) -> Rows:
+    """With some other value of its column in each missing cell, which will do for judging sizes."""
+    if not isinstance(rows, np.ndarray):
+        return with_values(rows, np.where(missing, 0, rows.data))
+    others = np.nan_to_num(rows[missing.argmin(axis=0), np.arange(rows.shape[1])], posinf=0, neginf=0)
+    return np.where(missing, others, rows)
 
 
 def _refuse_wild_values(table: Table, block_rows: int, blocks: list[dict[str, Any]], typical: float) -> None:
@@ -277,14 +301,15 @@ def _refuse_wild_values(table: Table, block_rows: int, blocks: list[dict[str, An
 
 
 def _record_block(
-    table: Table, block_rows: int, metric: str, checksums: Array, n_invalid: Array, block: int
+    table: Table, block_rows: int, validity: Validity, kept: list[str], checksums: Array, n_invalid: Array, block: int
 ) -> Outputs:
-    start = block * block_rows
+    span = block * block_rows, min((block + 1) * block_rows, table.n_rows)
+    texts = table.texts(*span) if kept else {}
     return {
         "crc32c": checksums[block],
-        "valid": ~_invalid_rows(_read(table, block_rows, block)[1], metric) if n_invalid[block] else None,
-        "ids": table.ids(start, min(start + block_rows, table.n_rows)),
-    }
+        "valid": ~validity.invalid_rows(_read(table, block_rows, block)[1]) if n_invalid[block] else None,
+        "ids": table.ids(*span),
+    } | {f"kept{at}": texts[title] for at, title in enumerate(kept)}
 
 
 def _index(n_rows: int, block_rows: int, n_invalid: Array) -> Outputs:

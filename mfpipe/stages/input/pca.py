@@ -1,11 +1,11 @@
 """Principal components of rows that are read a block at a time. Sparse rows stay sparse."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from mfpipe.arrays import Array, Rows, dense, tiles
+from mfpipe.arrays import Array, Rows, Sparse, dense, tiles
 from mfpipe.execution import MIB, Cost, Job
 from mfpipe.execution.threads import single_threaded
 from mfpipe.kernels.linalg.moments import Moments
@@ -17,6 +17,7 @@ from mfpipe.store import Outputs, Step
 type Read = Callable[[int], Rows]
 
 NARROW = 2048  # Up to this many columns, one pass builds the whole covariance.
+DENSEST = 0.2  # Of sparse rows whose covariance is summed entry by entry.
 MOST_TASKS = 32  # In a pass. Each stores a matrix of its own.
 
 # The last axes usually lie among many of nearly equal variance, where no mixture is better than another.
@@ -64,23 +65,37 @@ def projection(principal: Step) -> Projection:
     return Projection(principal.read(0, "centre"), principal.read(0, "axes"))
 
 
-def _moments(read: Read, n_blocks: int, n_tasks: int, narrow: bool, task: int) -> Outputs:
+def moments_of_blocks(blocks: Iterable[Rows], diagonal: bool) -> Outputs:
+    """One task's part of the moments, for `total_moments`."""
     total = None
-    for rows in map(read, range(task, n_blocks, n_tasks)):
-        size = 2**19 // rows.shape[1] if narrow or isinstance(rows, np.ndarray) else rows.shape[0]
-        for tile in tiles(rows.shape[0], max(size, 512)):
-            part = Moments.of(dense(rows[tile]) if narrow else rows[tile], diagonal=not narrow)
+    for rows in blocks:
+        stays_sparse = not isinstance(rows, np.ndarray) and (diagonal or _is_thin(rows))
+        for tile in tiles(rows.shape[0], rows.shape[0] if stays_sparse else max(2**19 // rows.shape[1], 512)):
+            part = Moments.of(rows if stays_sparse else dense(rows[tile]), diagonal)
             total = total + part if total else part
-    return {"count": float(total.count), "mean": total.mean, "scatter": total.scatter} if total else {}
+    return vars(total) if total else {}
+
+
+def total_moments(parts: Step, n_tasks: int) -> Moments:
+    tasks = (task for task in range(n_tasks) if parts.read(task, "count"))
+    each = (Moments(*parts.outputs(task, "count", "mean"), parts.read_once(task, "scatter")) for task in tasks)
+    return sum(each, next(each))
+
+
+def _is_thin(rows: Sparse) -> bool:
+    """Whether multiplying the entries alone is quicker than BLAS, and no column is so steady that its digits cancel."""
+    if not rows.has_sorted_indices or rows.nnz >= DENSEST * rows.shape[0] * rows.shape[1]:
+        return False
+    columns = Moments.of(rows, diagonal=True)
+    return bool((columns.count * columns.mean**2 <= 1e6 * columns.scatter).all())
+
+
+def _moments(read: Read, n_blocks: int, n_tasks: int, narrow: bool, task: int) -> Outputs:
+    return moments_of_blocks(map(read, range(task, n_blocks, n_tasks)), diagonal=not narrow)
 
 
 def _add_up(sums: Step, n_tasks: int) -> Outputs:
-    tasks = (task for task in range(n_tasks) if sums.read(task, "count"))
-    parts = (
-        Moments(sums.read(task, "count"), sums.read(task, "mean"), sums.read_once(task, "scatter")) for task in tasks
-    )
-    total = sum(parts, next(parts))
-    return {"count": total.count, "mean": total.mean, "scatter": total.scatter}
+    return vars(total_moments(sums, n_tasks))
 
 
 def _from_covariance(total: Step, count: int) -> Outputs:

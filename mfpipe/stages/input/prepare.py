@@ -1,8 +1,10 @@
 """The fitted row transform, applied on the way into the cells and again to new rows."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -10,53 +12,103 @@ import scipy.sparse as sp
 
 from mfpipe.arrays import Array, Rows, dense, entry_rows, with_values
 from mfpipe.errors import InputError
-from mfpipe.execution import Cost, Facts, Job, Size, stage
+from mfpipe.execution import MIB, Cost, Facts, Job, Size, stage
 from mfpipe.io.table import Table
 from mfpipe.kernels.neighbors.bits import as_bits, distances_of, length_of, nearest_bits, stored_rows
 from mfpipe.kernels.neighbors.distances import squared_norms
 from mfpipe.settings import BIT_METRICS
+from mfpipe.stages.input.fit_preprocessing import QUANTILE_VALUES, fit_preprocessing
 from mfpipe.stages.input.ingest import Input
 from mfpipe.stages.input.pca import fit_principal_axes, principal_cost, projection
+from mfpipe.stages.input.preprocessing import Preprocessing
 from mfpipe.store import Checkpoint
 
 
 def _prepare_cost(size: Size) -> Cost:
-    if not size.options.get("pca"):
-        return Cost()
-    return principal_cost(size.input_block * size.input_bytes, size.n_columns, size.options["pca"])
+    options, block_bytes = size.options, size.input_block * size.input_bytes
+    learning = 0.0
+    if is_preprocessed(options):
+        sample = 16 * min(QUANTILE_VALUES, size.n_rows * size.input_bytes / 4) if options["scale"] == "robust" else 0
+        learning = max(6 * block_bytes + 64 * size.input_columns, sample) + 16 * MIB
+    cost = principal_cost(block_bytes, size.n_columns, options["pca"]) if options.get("pca") else Cost()
+    return dataclasses.replace(cost, task=max(cost.task, learning))
+
+
+def is_preprocessed(options: dict[str, Any]) -> bool:
+    plain = {"periodic": None, "top_columns": None, "normalize": "none", "scale": "none"}
+    changed = any(options.get(name) not in (value, None, "auto") for name, value in plain.items())
+    return changed or options.get("invalid") == "impute"
 
 
 @stage(version=1, cost=_prepare_cost)
-def prepare(job: Job, table: Table, ingest: Checkpoint, *, metric: str, pca: int | None) -> Facts:
-    """Reads the input, if there is a PCA to fit. Writes its `principal` axes, and the facts that `Preparation` applies.
+def prepare(
+    job: Job,
+    table: Table,
+    ingest: Checkpoint,
+    *,
+    metric: str,
+    pca: int | None,
+    periodic: list[str] | None = None,
+    period: float | None = None,
+    imputes: bool = False,
+    normalize: str = "none",
+    top_columns: int | str | None = None,
+    scale: str = "none",
+) -> Facts:
+    """Reads the input, if there is anything to learn from it. Writes its `preprocessing`, its `principal` axes, and the
+    facts that `Preparation` applies.
 
-    Rows keep their own origin and precision, so that no difference between them is rounded away. Only extreme units are
-    rescaled, and by a power of two, which is exact.
+    Otherwise rows keep their own origin and precision, so that no difference between them is rounded away. Only extreme
+    units are rescaled, and by a power of two, which is exact.
     """
     if metric in BIT_METRICS:
         return {"metric": metric, "pca": None, "scale": 1.0, "unit": 1.0, "dtype": "float32"} | ingest["bits"]
+    source, steps, width = Input(table, ingest), None, ingest["n_columns"]
+    has_units = not periodic and normalize == scale == "none"
+    facts: Facts = {"metric": metric, "pca": pca, "dtype": ingest["dtype"], "summary": {}}
+    if imputes or top_columns or not has_units:
+        steps = fit_preprocessing(job, source, periodic, period, imputes, normalize, top_columns, scale)
+        job.checkpoint.step("preprocessing").write(0, vars(steps))
+        job.keep("preprocessing", 1)
+        width = steps.width(width)
+        facts |= {"preprocessed": True} | _account(table, steps, normalize, scale, pca)
+
     exponent = math.frexp(ingest["typical"])[1]
     is_moderate = -8 <= exponent <= 16
-    scale = 1.0 if is_moderate else math.ldexp(1.0, -max(exponent, -1000))
+    factor = 1.0 if is_moderate or not has_units else math.ldexp(1.0, -max(exponent, -1000))
     sparse = ingest["sparse"] and metric != "correlation" and not pca
-    facts = {
-        "metric": metric,
-        "pca": pca,
-        "scale": scale,
-        "unit": 1.0 if metric in ("cosine", "correlation") else 1 / scale,
-        "dtype": ingest["dtype"],
+    facts |= {
+        "scale": factor,
+        "unit": 1.0 if metric in ("cosine", "correlation") else 1 / factor,
         "sparse": sparse,
-        "n_columns": pca or ingest["n_columns"],
-        "row_width": ingest["row_width"] if sparse else pca or ingest["n_columns"],
+        "n_columns": pca or width,
+        "row_width": min(ingest["row_width"], 2 * width) if sparse else pca or width,
     }
     if pca:
-        if pca > ingest["n_columns"]:
-            raise InputError(f"--pca {pca} is more than the {ingest['n_columns']:,} columns of {table.name}. Lower it.")
-        read = partial(_scaled_block, Input(table, ingest), scale)
-        principal = fit_principal_axes(job, read, ingest["n_blocks"], ingest["n_columns"], pca)
+        if pca > width:
+            raise InputError(f"--pca {pca} is more than the {width:,} columns of {table.name}. Lower it.")
+        read = partial(_block_for_pca, source, steps, factor)
+        principal = fit_principal_axes(job, read, ingest["n_blocks"], width, pca)
         kept = principal.read(0, "variances").sum() / max(principal.read(0, "total"), 1e-300)
-        facts["summary"] = {"pca_variance_kept": float(kept)}
+        facts["summary"]["pca_variance_kept"] = float(kept)
     return facts
+
+
+def _account(table: Table, steps: Preprocessing, normalize: str, scale: str, pca: int | None) -> Facts:
+    """What the user is told."""
+    summary: Facts = {"normalize": normalize, "scale": scale, "pca": pca}
+    if steps.picks is not None:
+        names = table.columns or table.numbers or range(table.n_columns)
+        sines = [] if steps.periodic is None else [f"sin({names[column]})" for column in steps.periodic]
+        every = [*names, *range(len(names), table.n_columns), *sines]
+        summary["top_columns"] = [every[column] for column in steps.picks]
+    if steps.total is None:
+        return {"summary": summary}
+    done = [f"each row was scaled to a total of {steps.total:,.6g}, and log1p was taken"]
+    done += [] if steps.picks is None else [f"{len(steps.picks):,} variable columns were kept"]
+    done += [f"they were reduced to {pca} principal components"] if pca else []
+    note = f"The counts were normalised: {'; '.join(done)}. To embed them as they are, pass --normalize none."
+    return {"summary": summary, "notes": [note]}
 
 
 @dataclass(frozen=True)
@@ -69,7 +121,7 @@ class Preparation:
         facts = self.checkpoint
         if facts["metric"] in BIT_METRICS:
             return stored_rows(as_bits(rows, facts["packed"], facts["sparse"]), facts["metric"])
-        rows = _scaled(rows, facts["scale"])
+        rows = _in_stored_units(rows, self._preprocessing, facts["dtype"], facts["scale"])
         if facts["metric"] == "precomputed":  # Rounding can leave a distance just below zero.
             return np.maximum(rows, 0) if isinstance(rows, np.ndarray) else with_values(rows, np.maximum(rows.data, 0))
         if facts["pca"]:
@@ -78,7 +130,7 @@ class Preparation:
         if facts["metric"] == "correlation":
             rows = rows - rows.mean(axis=1, keepdims=True, dtype=np.float64)
         if facts["metric"] in ("cosine", "correlation"):
-            rows = _unit_length(rows)
+            rows = _unit_length(rows, facts["dtype"])
         rows = rows.astype(facts["dtype"], copy=False)
         if not isinstance(rows, np.ndarray):
             rows.eliminate_zeros()
@@ -90,8 +142,10 @@ class Preparation:
             return nearest_bits(rows, self.checkpoint["metric"], self.checkpoint["packed"])
         if self.checkpoint["pca"]:
             principal = projection(self.checkpoint.step("principal"))
-            return (rows @ principal.axes + principal.centre) / self.checkpoint["scale"]
-        return rows * self.checkpoint["unit"]
+            rows = (rows @ principal.axes + principal.centre) / self.checkpoint["scale"]
+        else:
+            rows = rows * self.checkpoint["unit"]
+        return steps.undo(rows) if (steps := self._preprocessing) else rows
 
     def length(self, distance: float) -> float:
         """The length between stored rows for a distance in the user's terms, such as --radius."""
@@ -107,17 +161,28 @@ class Preparation:
             return distances_of(lengths, facts["metric"], facts["n_columns"])
         return lengths * facts["unit"]
 
+    @property
+    def imputes(self) -> bool:
+        return self._preprocessing is not None and self._preprocessing.fill is not None
 
-def _scaled(rows: Rows, scale: float) -> Rows:
-    return rows if scale == 1 else rows.astype(np.float64) * scale
+    @property
+    def _preprocessing(self) -> Preprocessing | None:
+        is_stored = self.checkpoint.manifest["facts"].get("preprocessed")
+        return Preprocessing.read(self.checkpoint.step("preprocessing")) if is_stored else None
 
 
-def _scaled_block(source: Input, scale: float, block: int) -> Rows:
-    return _scaled(source.read(block)[1], scale)
+def _in_stored_units(rows: Rows, steps: Preprocessing | None, dtype: str, factor: float) -> Rows:
+    if steps:  # A block of float64 rows may happen to be held in float32.
+        rows = steps(rows.astype(np.promote_types(rows.dtype, dtype), copy=False))
+    return rows if factor == 1 else rows.astype(np.float64) * factor
 
 
-def _unit_length(rows: Rows) -> Rows:
+def _block_for_pca(source: Input, steps: Preprocessing | None, factor: float, block: int) -> Rows:
+    return _in_stored_units(source.read(block)[1], steps, source.ingest["dtype"], factor)
+
+
+def _unit_length(rows: Rows, dtype: str) -> Rows:
     lengths = np.maximum(np.sqrt(squared_norms(rows)), 1e-300)
-    if isinstance(rows, np.ndarray):
-        return rows / lengths[:, None]
+    if isinstance(rows, np.ndarray):  # Straight into the stored type, with no float64 copy of the block.
+        return np.divide(rows, lengths[:, None], out=np.empty(rows.shape, dtype), casting="same_kind")
     return with_values(rows, rows.data / lengths[entry_rows(rows)])
