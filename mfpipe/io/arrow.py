@@ -1,26 +1,26 @@
 """From Arrow's typed columns to rows of numbers, for Parquet, DataFrames and text alike."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse as sp
 
-from mfpipe.arrays import Array, tiles
+from mfpipe.arrays import Array, Rows
 from mfpipe.errors import InputError
-from mfpipe.io.columns import Column, choose, describe_cells, is_id_name, quoted, to_number
-from mfpipe.io.ids import is_bytes, to_text, type_name
-from mfpipe.io.table import Batch, Layout
+from mfpipe.io import vector_cells
+from mfpipe.io.arrow_arrays import as_arrow_ids, as_matrix, as_numpy, is_text, plain
+from mfpipe.io.columns import Column, choose, describe_cells, is_id_name, not_a_number, quoted, to_number
+from mfpipe.io.ids import is_bytes, type_name
+from mfpipe.io.table import Batch, Fault, Layout
 from mfpipe.settings import InputOptions
 
 HEAD_ROWS = 256
-_ELEMENT = re.compile(r"(.*)\[(\d+)\]")
 _VECTOR_NAME = re.compile(r"embed|vector|feature|(^|_)(emb|vec)($|_)", re.IGNORECASE)
 _LONGEST_HASH = 64  # In bytes: SHA-512.
-
-type Fault = tuple[int, int | None, str]
 
 
 class Picker(Layout):
@@ -29,27 +29,28 @@ class Picker(Layout):
     def __init__(self, name: str, head: Mapping[str, Any], index: Collection[str], reading: InputOptions) -> None:
         self.name = name
         described = [_describe(title, values, title in index) for title, values in head.items()]
-        lists = [column.name for column in described if column.kind == "vector"]
-        self._widths = {title: _usual_length(head[title]) for title in lists}
-        elements = {each: _ELEMENT.fullmatch(each) for each in reading.columns or [] if each not in head}
-        parents = {each: match[1] for each, match in elements.items() if match and match[1] in lists}
-        wanted = reading.columns and list(dict.fromkeys(parents.get(each, each) for each in reading.columns))
-        choice = choose(name, described, reading.model_copy(update={"columns": wanted}))
+        self._widths = {
+            column.name: vector_cells.usual_length(head[column.name]) for column in described if column.kind == "vector"
+        }
+        if reading.columns or not self._widths:  # A true list comes before vectors in any other form.
+            self._widths |= {
+                column.name: width for column in described if (width := _packed_width(column, head[column.name]))
+            }
+            described = [
+                replace(column, kind="vector") if column.name in self._widths else column for column in described
+            ]
+        elements = vector_cells.Elements(head, self._widths, reading)
+        choice = choose(name, described, elements.whole_columns)
         self._features = [described[at].name for at in choice.features]
         if unfit := [described[at].name for at in choice.features if described[at].kind == "other"]:
             raise InputError(f"{name}: column {quoted(unfit)} does not hold numbers. Leave it out of --columns.")
-        available = [element for title in self._features for element in self._elements(title)]
-        titles = [title for title in reading.columns or self._features if title not in (reading.categorical or ())]
-        self.columns = [element for title in titles for element in self._elements(title)]
-        where = {element: at for at, element in enumerate(available)}
-        if missing := [element for element in self.columns if element not in where]:
-            raise InputError(f"{name} has no column {quoted(missing)}: its lists are shorter. Check the input.")
-        if len(self.columns) < len(available) and len(parents) > 1 and self.columns == available[: len(self.columns)]:
-            raise InputError(
-                f"{name} has lists of {len(available):,} values, but {len(self.columns):,} are expected. "
-                "Check that it holds the same kind of vector."
+        self.columns, self._picks = elements.pick(name, self._features)
+        stored = {title: vector_cells.values_per_row(head[title]) for title in self._features if title in self._widths}
+        if any(count is not None for count in stored.values()):
+            self.values_per_row = float(
+                sum(stored.get(title) or self._widths.get(title, 1) for title in self._features)
             )
-        self._picks = None if self.columns == available else [where[element] for element in self.columns]
+        self.first_text = described[0].name if described[0].kind == "text" else None
         self.n_columns, self.left_out = len(self.columns), choice.left_out
         self.id_column = None if choice.id is None else described[choice.id].name
         self.id_type = None if self.id_column is None else type_name(head[self.id_column].type)
@@ -62,10 +63,12 @@ class Picker(Layout):
 
     def pick(self, batch: Any) -> Batch:
         """`batch[name]` is an Arrow array for each needed column."""
-        parts, faults, first = [], [], 0
+        parts: list[Any] = []
+        faults, first, sparse = [], 0, self.values_per_row is not None
         for title in self._features:
-            values = _plain(batch[title])
-            part, fault = _unlist(title, values, self._widths[title]) if title in self._widths else _numbers(values)
+            values = plain(batch[title])
+            width = self._widths.get(title)
+            part, fault = vector_cells.as_rows(title, values, width, sparse) if width else _numbers(values)
             parts.append(part)
             if fault:
                 picked = first if self._picks is None else self._picks.index(first) if fault[1] == 0 else None
@@ -73,7 +76,7 @@ class Picker(Layout):
             first += self._widths.get(title, 1)
         if not parts:  # Every column is categorical.
             parts = [np.empty((len(batch[self.needed[0]]), 0))]
-        rows = as_matrix(parts) if all(part.ndim == 1 for part in parts) else _side_by_side(parts)
+        rows = as_matrix(parts) if all(part.ndim == 1 for part in parts) else _side_by_side(parts, sparse)
         ids = None if self.id_column is None else as_arrow_ids(batch[self.id_column])
         fault = min(faults, key=lambda each: each[0], default=None)
         return Batch(rows if self._picks is None else rows[:, self._picks], ids, fault=fault, texts=self.texts(batch))
@@ -81,57 +84,20 @@ class Picker(Layout):
     def texts(self, batch: Any) -> dict[str, Array]:
         return {title: as_arrow_ids(batch[title]).astype("T") for title in self.text_columns}
 
-    def _elements(self, title: str) -> list[str]:
-        return [f"{title}[{at}]" for at in range(self._widths[title])] if title in self._widths else [title]
+
+def saved_index(schema: Any) -> list[str]:
+    """The columns that pandas saved its index in."""
+    return [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
 
 
-def as_numpy(values: Any) -> Array:
-    """Numbers with NaN for null, or text with "" for null. Arrow's own `to_numpy` would import pandas."""
-    values = _plain(values)
-    kind = values.type
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        return np.array([cell or "" for cell in values.to_pylist()], "T")
-    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
-        values = values.cast(kind := pa.float64())
-    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-    valid, data = values.buffers()
-    span = slice(values.offset, values.offset + len(values))
-    numbers = np.frombuffer(data or b"", f"{letter}{kind.byte_width}", span.stop if len(values) else 0)[span]
-    if not values.null_count:
-        return numbers
-    return np.where(np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[span], numbers, np.nan)
-
-
-def as_matrix(columns: Sequence[Any]) -> Array:
-    """Columns side by side, in C order."""
-    parts = [column if isinstance(column, np.ndarray) else as_numpy(column) for column in columns]
-    across = np.stack(parts)
-    rows = np.empty(across.shape[::-1], across.dtype)
-    for tile in tiles(len(rows), max(16, 2**15 // len(parts))):  # A tile fits the processor's cache.
-        rows[tile] = across[:, tile].T
-    return rows
-
-
-def as_arrow_ids(values: Any) -> Array:
-    """int64 if the type fits in it and none is missing, and otherwise text."""
-    values = values if values.type == pa.uuid() else _plain(values)
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    if pa.types.is_integer(values.type) and values.type != pa.uint64() and not values.null_count:
-        return as_numpy(values).astype(np.int64)
-    return to_text(values)
-
-
-def not_a_number(cell: str) -> str:
-    return f'holds "{cell[:40]}", which is not a plain number'
-
-
-def _plain(values: Any) -> Any:
-    if isinstance(values, pa.ChunkedArray):
-        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-    if isinstance(values, pa.ExtensionArray):
-        values = values.storage
-    return values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
+def _packed_width(column: Column, values: Any) -> int:
+    """The length of vectors that Spark saved or that are written in brackets, and 0 for any other column."""
+    if column.kind != "packed":
+        return 0
+    values = plain(values)
+    if vector_cells.is_spark_vector(values.type):
+        return vector_cells.usual_length(values)
+    return vector_cells.written_width(column.sample) if is_text(values.type) else 0
 
 
 def _is_numeric(kind: Any) -> bool:
@@ -163,7 +129,7 @@ def _is_packed(name: str, values: Any) -> bool:
         return True
     if pa.types.is_struct(kind):  # A field for each element. Two are more often a place.
         return kind.num_fields > 2 and all(pa.types.is_floating(field.type) for field in kind)
-    if _is_list(kind) and (pa.types.is_string(kind.value_type) or pa.types.is_large_string(kind.value_type)):
+    if _is_list(kind) and is_text(kind.value_type):
         cells = [cell or "" for cell in values.flatten()[:HEAD_ROWS].to_pylist()]
         return any(cells) and describe_cells(name, cells).kind == "real"
     if is_bytes(kind):  # The bytes of arrays are all equally long, unlike those of pictures.
@@ -173,11 +139,11 @@ def _is_packed(name: str, values: Any) -> bool:
 
 
 def _describe(name: str, given: Any, is_index: bool) -> Column:
-    values = _plain(given)
+    values = plain(given)
     kind = values.type
     if pa.types.is_integer(kind):
         return Column(name, "integer", values.to_pylist(), is_index)
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+    if is_text(kind):
         cells = [(cell or "").strip() for cell in values.to_pylist()]
         # Measurements become text when one stray word gets among them. Whole numbers kept as text are codes.
         seen = describe_cells(name, cells).kind if any(cells) else "text"
@@ -186,7 +152,7 @@ def _describe(name: str, given: Any, is_index: bool) -> Column:
         numbers = as_numpy(values)
         whole = numbers[np.isfinite(numbers)]
         return Column(name, "real", () if (whole % 1).any() else whole.tolist(), is_index)
-    if _is_list(kind) and _is_numeric(kind.value_type) and _usual_length(values):
+    if _is_list(kind) and _is_numeric(kind.value_type) and vector_cells.usual_length(values):
         return Column(name, "vector")
     if _is_packed(name, values):
         return Column(name, "packed", (), is_index)
@@ -195,15 +161,6 @@ def _describe(name: str, given: Any, is_index: bool) -> Column:
     is_moment = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
     could_be_ids = is_moment or given.type == pa.uuid() or (is_bytes(kind) and is_id_name(name))
     return Column(name, "other", as_arrow_ids(given).tolist() if could_be_ids else (), is_index)
-
-
-def _lengths(values: Any) -> Array:
-    return np.nan_to_num(as_numpy(_plain(values).value_lengths())).astype(np.int64)
-
-
-def _usual_length(values: Any) -> int:
-    counts = Counter(length for length in _lengths(values).tolist() if length)
-    return max(counts, key=counts.__getitem__, default=0)
 
 
 def _numbers(values: Any) -> tuple[Array, Fault | None]:
@@ -215,17 +172,8 @@ def _numbers(values: Any) -> tuple[Array, Fault | None]:
     return np.array(numbers, np.float64), None if word is None else (word, 0, not_a_number(cells[word]))
 
 
-def _unlist(title: str, values: Any, width: int) -> tuple[Array, Fault | None]:
-    if not hasattr(values, "value_lengths"):  # A DataFrame's rows that are all missing have no type.
-        return np.full((len(values), width), np.nan), (0, None, f'has no list of numbers in column "{title}"')
-    lengths, flat = _lengths(values), as_numpy(values.flatten())
-    even = lengths == width
-    if even.all():
-        return flat.reshape(-1, width), None
-    rows, first = np.full((len(values), width), np.nan), int(even.argmin())
-    rows[even] = flat[np.repeat(even, lengths)].reshape(-1, width)
-    return rows, (first, None, f'has {lengths[first]:,} values in column "{title}", where other rows have {width:,}')
-
-
-def _side_by_side(parts: list[Array]) -> Array:
+def _side_by_side(parts: list[Any], sparse: bool) -> Rows:
+    if sparse:
+        blocks = [sp.csr_array(part[:, None] if part.ndim == 1 else part) for part in parts]
+        return blocks[0] if len(blocks) == 1 else sp.hstack(blocks, format="csr")
     return parts[0] if len(parts) == 1 else np.column_stack(parts)

@@ -83,6 +83,10 @@ def to_number(cell: str, decimal: str = ".", has_thousands: bool = False) -> flo
     return _plain_number(cell.replace(separator, ""), decimal) if is_clear or has_thousands else None
 
 
+def not_a_number(cell: str) -> str:
+    return f'holds "{cell[:40]}", which is not a plain number'
+
+
 def is_number(cell: str, decimals: str = ".,") -> bool:
     """Whether it is a number, and no missing value, with any of these decimal marks."""
     return cell.strip() not in MISSING and any(to_number(cell, mark) is not None for mark in decimals)
@@ -213,8 +217,8 @@ def _refuse_packed(name: str, columns: Sequence[Column]) -> None:
     """Vectors are most likely what the user came to embed, so the columns beside them must not stand in."""
     if packed := [column.name for column in columns if column.kind == "packed"]:
         raise InputError(
-            f"{name}: column {quoted(packed)} holds vectors in a form that cannot be read. Save them as a Parquet "
-            "column of flat lists of numbers (in Spark, with vector_to_array), or with one number in each column. "
+            f"{name}: column {quoted(packed)} holds vectors in a form that cannot be read. Save each whole, as a "
+            "flat list of numbers or as one cell such as [0.5, 1.5], or put one number in each column. "
             "To embed other columns instead, name those with --columns."
         )
 

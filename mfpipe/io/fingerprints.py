@@ -4,12 +4,10 @@ import hashlib
 import json
 import os
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any
 
-import fsspec
-
-from mfpipe.io.writers.formats import OUR_MARK
+from mfpipe.io.writers.zarr_output import FIRST_CHUNKS
 
 SAMPLE_BYTES = 2**16
 H5AD_MARK = "written_by_mfpipe"
@@ -32,21 +30,13 @@ class KnownInput:
 def fingerprint(address: str) -> str | None:
     """A hash of a local file's size, start and end, or None if there is no such file. A Zarr array goes by its first
     chunk, in the layout that mfpipe writes: no other folder is ever replaced."""
-    path = os.path.join(address, "c", "0", "0") if os.path.isdir(address) else address
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+    paths = [os.path.join(address, chunk) for chunk in FIRST_CHUNKS] if os.path.isdir(address) else [address]
+    if (path := next(filter(os.path.isfile, paths), None)) is None or not os.access(path, os.R_OK):
         return None
     with open(path, "rb") as file:
         head, size = file.read(SAMPLE_BYTES), file.seek(0, os.SEEK_END)
         file.seek(max(size - SAMPLE_BYTES, 0))
         return hashlib.sha256(f"{size}:".encode() + head + file.read()).hexdigest()[:32]
-
-
-def is_our_zarr(fs: fsspec.AbstractFileSystem, path: str) -> bool:
-    try:
-        ours = json.loads(fs.cat_file(f"{path}/zarr.json"))["attributes"] == OUR_MARK
-        return ours and {PurePosixPath(name).name for name in fs.ls(path, detail=False)} <= {"zarr.json", "c"}
-    except OSError, ValueError, KeyError, TypeError:
-        return False
 
 
 def mark_h5ad(path: Path) -> None:

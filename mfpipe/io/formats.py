@@ -1,5 +1,6 @@
 """Which format a file is in, and the refusal of formats that would pass for another."""
 
+import re
 import zlib
 from typing import IO
 
@@ -10,20 +11,24 @@ FORMATS = {
     "npy": ("npy",),
     "npz": ("npz",),
     "zarr": ("zarr",),
-    "hdf5": ("h5", "hdf5", "hdf", "h5ad"),
+    "hdf5": ("h5", "hdf5", "hdf", "h5ad", "loom"),
     "parquet": ("parquet", "pq", "parq"),
     "text": ("csv", "tsv", "tab", "txt", "dat", "data", "xyz"),
+    "mtx": ("mtx",),
+    "words": ("vec",),
+    "vecs": ("fvecs", "bvecs", "ivecs"),
+    "bin": ("fbin", "f16bin", "u8bin", "i8bin"),
+    "safetensors": ("safetensors",),
+    "arrow": ("arrow", "arrows", "feather", "ipc"),
+    "jsonl": ("jsonl", "ndjson"),
+    "xlsx": ("xlsx", "xlsm"),
 }
+_MAY_BE_GZIPPED = ("text", "mtx", "words", "jsonl")
 HEAD_BYTES = 2**16
 _HDF5, _NPY, _GZIP = b"\x89HDF\r\n\x1a\n", b"\x93NUMPY", b"\x1f\x8b"
+_JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"[^"\n]*"\s*:')
 _WAYS_OUT = {
-    "a Matrix Market file": "scipy.sparse.save_npz('rows.npz', scipy.io.mmread(path).tocsr()), with .T if the "
-    "samples are its columns, as in a 10x matrix",
-    "a 10x Genomics folder, in Matrix Market format": "scanpy.read_10x_mtx(path).write_h5ad('cells.h5ad')",
-    "a 10x Genomics HDF5 file": "scanpy.read_10x_h5(path).write_h5ad('cells.h5ad')",
-    "a loom file": "anndata.io.read_loom(path).write_h5ad('cells.h5ad')",
     "a MATLAB file": "numpy.save('rows.npy', h5py.File(path)[key][:].T)",
-    "a Delta table": "pyarrow.parquet.write_table(deltalake.DeltaTable(path).to_pyarrow_table(), 'rows.parquet')",
     "a Hudi table": "a query that saves its current rows as plain Parquet",
     "an Iceberg table": "a query that saves its current rows as plain Parquet",
 }
@@ -40,10 +45,8 @@ def format_of(file: File) -> str:
             return "zarr"
     head, gzipped = head_of(file)
     if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith((b"%%matrixmarket", b"%matrixmarket")):
-        raise unsupported(file.name, "a Matrix Market file")
+        return "mtx"
     named = by_suffix(file)
-    if named is None:
-        refuse_by_suffix(file)
     if head.startswith((_HDF5, _NPY)):
         kind, known_as = ("hdf5", "HDF5 or loom") if head.startswith(_HDF5) else ("npy", ".npy")
         if gzipped:
@@ -51,8 +54,14 @@ def format_of(file: File) -> str:
         return kind
     if named:
         return named
+    if file.suffixes[-1:] in (["bz2"], ["xz"], ["zst"]):
+        raise InputError(f"{file.name} is compressed with other than gzip. Unpack it.")
+    if _JSON_OBJECT.match(head):
+        return "jsonl"
+    if head.startswith((b"ARROW1", b"\xff\xff\xff\xff")) and not gzipped:
+        return "arrow"
     if head.startswith(b"PK\x03\x04"):
-        raise InputError(f"{file.name} is a spreadsheet or another zip archive. Save it as CSV, or unpack it.")
+        raise InputError(f"{file.name} is a spreadsheet or another zip archive. Save it as .xlsx or CSV, or unpack it.")
     if head.startswith(b"PAR1") and not gzipped:
         return "parquet"
     with file.open() as opened:
@@ -62,15 +71,8 @@ def format_of(file: File) -> str:
 def by_suffix(file: File) -> str | None:
     *_, before, last = ["", "", *file.suffixes]
     if last == "gz":
-        return "text" if before in FORMATS["text"] else None
+        return next((kind for kind in _MAY_BE_GZIPPED if before in FORMATS[kind]), None)
     return next((kind for kind, suffixes in FORMATS.items() if last in suffixes), None)
-
-
-def refuse_by_suffix(file: File) -> None:
-    suffixes = [suffix for suffix in file.suffixes if suffix not in ("gz", "bz2", "xz", "zst")]
-    for suffix, what in {"mtx": "a Matrix Market file", "loom": "a loom file"}.items():
-        if suffixes[-1:] == [suffix]:
-            raise unsupported(file.name, what)
 
 
 def head_of(file: File) -> tuple[bytes, bool]:

@@ -12,16 +12,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mfpipe.errors import InputError
+from mfpipe.io import delta
 from mfpipe.io.columns import quoted
 from mfpipe.io.files import File
-from mfpipe.io.formats import by_suffix, head_of, refuse_by_suffix, unsupported
+from mfpipe.io.formats import by_suffix, head_of, unsupported
 
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 _CHECKPOINT = re.compile(r"[\w-]+-[0-9a-f]{24}")
-# Such a table keeps the files of its deleted and replaced rows, and only its log tells them from the rest.
-_TABLE_LOGS = {"_delta_log": "a Delta table", ".hoodie": "a Hudi table"}
+_TENX_LIST = re.compile(r"(.*)(barcodes|features|genes)\.tsv(\.gz)?")
+_TENX_RUN = re.compile(r"(raw|filtered)_(feature_bc_matrix|gene_bc_matrices)")
+# Beside a matrix or vectors, text only describes them. Beside the common formats, so does any other.
+_NEVER_TEXT = {"mtx", "words", "vecs", "bin", "safetensors"}
+_COMMON = {"npy", "npz", "zarr", "hdf5", "parquet", "text"}
 _NEVER_DATA = re.compile(r"\._|~\$|\.(DS_Store|git\w*|keep)$|_(SUCCESS|(common_)?metadata)$|.*(\.crc|_\$folder\$)$")
-_SET_ASIDE = re.compile(r"[._]|.*(\.(tmp|partial|bak)|~)$", re.IGNORECASE)
+# A Hugging Face dataset's cache files hold its rows again.
+_SET_ASIDE = re.compile(r"[._]|.*(\.(tmp|partial|bak)|~)$|cache-\w+\.arrow$", re.IGNORECASE)
 _PROSE = re.compile(r"(readme|license)(\.(md|rst|txt))?", re.IGNORECASE)
 _PAPERWORK = re.compile(r"(readme|license|manifest)(\.|$)", re.IGNORECASE)
 
@@ -67,6 +72,8 @@ class _Search:
         self._aside: set[str] = set()
         self._folders: set[str] = set()
         self._walked: set[str] = set()
+        self._deltas: set[str] = set()
+        self._sort_as: dict[str, str] = {}
 
     def walk(self, folder: str) -> None:
         real = os.path.realpath(folder) if self._root.local_path else folder
@@ -75,7 +82,14 @@ class _Search:
             return
         self._walked.add(real)
         self._folders.add(folder)
-        for entry in sorted(self._fs.ls(folder, detail=True), key=_links_last):
+        entries = self._fs.ls(folder, detail=True)
+        if any(_base(entry["name"]) == delta.LOG for entry in entries):
+            self._deltas.add(folder)
+            for age, name in enumerate(delta.current_files(self._root.beside(folder))):
+                self._found.add(path := f"{folder}/{name}")
+                self._sort_as[path] = f"{folder}/{age}"
+            return
+        for entry in sorted(entries, key=_links_last):
             if entry["name"].rstrip("/") != folder:  # S3 lists a folder's own marker as one of its files.
                 self._visit(entry["name"], entry)
 
@@ -93,25 +107,30 @@ class _Search:
 
     def refuse_tables(self) -> None:
         for folder in sorted({_above_partitions(folder) for folder in self._folders}):
-            for log, what in _TABLE_LOGS.items():
-                if self._fs.exists(f"{folder}/{log}"):
-                    raise unsupported(self._name(folder), what)
+            # These tables keep the files of deleted and replaced rows, and only a log tells them from the rest.
+            if self._fs.exists(f"{folder}/.hoodie"):
+                raise unsupported(self._name(folder), "a Hudi table")
+            if folder not in self._deltas and self._fs.exists(f"{folder}/{delta.LOG}"):
+                raise InputError(
+                    f"{self._name(folder)} is a Delta table, and only its log tells which files are current. "
+                    "Pass that folder, not a part of it."
+                )
         for path in sorted(self._found):
             folder, name = posixpath.split(path)
             if name.endswith(".metadata.json") and posixpath.basename(folder) == "metadata":
                 raise unsupported(self._name(posixpath.dirname(folder)), "an Iceberg table")
-            if re.search(r"matrix\.mtx(\.gz)?$", name) and any("barcodes.tsv" in each for each in self._found):
-                raise unsupported(self._name(folder), "a 10x Genomics folder, in Matrix Market format")
 
     def listing(self) -> Listing:
-        files = {path: self._root.beside(path) for path in sorted(self._found | self._aside, key=_natural)}
+        self._join_tenx_files()
+        ordered = sorted(self._found | self._aside, key=lambda path: _natural(self._sort_as.get(path, path)))
+        files = {path: self._root.beside(path) for path in ordered}
         kinds = {path: "zarr" if path in self._zarrs else by_suffix(files[path]) for path in self._found}
         papers = {path for path, kind in kinds.items() if kind in ("text", None) and _PAPERWORK.match(_base(path))}
         others = [path for path in files if path in kinds and path not in papers]
-        shards = [path for path in others if kinds[path]] or others
-        if not shards or kinds[shards[0]] in ("text", None):
-            for path in others:  # The text beside these files only describes them.
-                refuse_by_suffix(files[path])
+        known = {kind for path in others if (kind := kinds[path])}
+        known -= {"text"} if known & _NEVER_TEXT else set()
+        known = known & _COMMON or known
+        shards = [path for path in others if kinds[path] in known] or others
         if not shards:
             hint = f" It has only {quoted(file.name for file in files.values())}." if files else ""
             raise InputError(f"{self._root.name} holds or matches no data file.{hint} Check the path.")
@@ -128,6 +147,19 @@ class _Search:
             [file for path, file in files.items() if path in taken],
             [path.removeprefix(f"{top}/") for path in files if path not in taken and path not in prose],
         )
+
+    def _join_tenx_files(self) -> None:
+        """A matrix stands for the lists of barcodes and features that are read with it."""
+        for path in list(self._found):
+            if (match := _TENX_LIST.fullmatch(path)) and self._found & {
+                f"{match[1]}matrix.mtx{end}" for end in ("", ".gz")
+            }:
+                self._found.remove(path)
+        if len({match[1] for match in map(_TENX_RUN.search, self._found) if match}) > 1:
+            raise InputError(
+                f"{self._root.name} holds both Cell Ranger's raw and filtered matrices, which have the same cells. "
+                "Pass one of them, such as filtered_feature_bc_matrix."
+            )
 
     def _visit(self, name: str, entry: dict[str, Any]) -> None:
         path, is_folder = name.rstrip("/"), _is_folder(self._fs, name, entry)

@@ -2,29 +2,21 @@
 
 import contextlib
 import os
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-import scipy.sparse as sp
-
 from mfpipe.errors import InputError
-from mfpipe.io.columns import distinct_names, quoted
+from mfpipe.io.columns import quoted
 from mfpipe.io.files import File, public
 from mfpipe.io.formats import format_of
-from mfpipe.io.readers.hdf5_zarr import open_group
-from mfpipe.io.readers.npy import NpyTable
-from mfpipe.io.readers.npz import NpzStream
+from mfpipe.io.opening import IN_MEMORY, OPTIONS_OF, is_given, kind_of_object, open_file, open_object
 from mfpipe.io.shards import Listing, find_shards, list_shards
-from mfpipe.io.table import ArrayTable, Layout, Stream, Table
-from mfpipe.io.views import narrowed
-from mfpipe.settings import InputOptions, flag
+from mfpipe.io.table import Layout, Stream, Table
+from mfpipe.io.transposed import NotTransposableError
+from mfpipe.settings import InputOptions
 
 ESTIMATE_SHARDS = 16
-IN_MEMORY = "the input"
-TEXT_OPTIONS = ["delimiter", "header"]
 
 
 @dataclass(frozen=True)
@@ -44,12 +36,12 @@ class Source:
         """`files` narrows a folder or glob to some of its shards."""
         self.reading = reading
         if address_of(source) is None:
-            self.name, self.files, self.first = IN_MEMORY, [], _open_object(source, reading)
+            self.name, self.files, self.first = IN_MEMORY, [], open_object(source, reading)
             return
         listing = Listing(files) if files else list_shards(os.fspath(source))
         self.name, self.files = public(os.fspath(source)), listing.shards
         # Spark and Dask write shards with no rows, which say nothing of the columns.
-        while not (first := _open_file(self.files[0], reading)).n_rows and len(self.files) > 1:
+        while not (first := open_file(self.files[0], reading)).n_rows and len(self.files) > 1:
             del self.files[0]
         first.notes = [*first.notes, *listing.notes]
         self.first = first
@@ -83,13 +75,13 @@ class Source:
         if given is None:
             self._refuse_other_columns(file)
         options = {"columns": given or first.columns or numbers, "id_column": first.id_column}
-        shard = _open_file(file, self.reading.model_copy(update=options))
+        shard = open_file(file, self.reading.model_copy(update=options))
         if shard.n_rows and (shard.n_columns, shard.columns) != (first.n_columns, first.columns):
             raise _mismatch(shard, first, f"has {shard.n_columns:,} columns to embed, not {first.n_columns:,}")
         return shard
 
     def _refuse_other_columns(self, file: File) -> None:
-        shard = _open_file(file, self.reading)
+        shard = open_file(file, self.reading)
         ours, theirs = _all_columns(self.first), _all_columns(shard)
         if not shard.n_rows or ours == theirs:
             return
@@ -116,95 +108,31 @@ def open_source(source: Any, reading: InputOptions) -> Source:
 
 
 def open_like(source: Any, reading: InputOptions, like: dict[str, Any], strict: bool = True) -> Source:
-    """Open an input with the `key`, `columns`, `id_column`, `keep`, `delimiter` and `header` that another had, where it
-    has such things and the options do not say otherwise. With `strict`, an input with column names must have those
-    columns."""
+    """Open an input with the `key`, `columns`, `id_column`, `keep`, `delimiter`, `header` and `transpose` that another
+    had, where it has such things and the options do not say otherwise. With `strict`, an input with column names must
+    have those columns."""
 
     def inheriting(*names: str) -> Source:
-        inherited = {name: like[name] for name in names if like.get(name) is not None and not _is_given(reading, name)}
+        inherited = {name: like[name] for name in names if like.get(name) is not None and not is_given(reading, name)}
         return Source(source, reading.model_copy(update=inherited))
 
-    kind = None if address_of(source) is None else format_of(find_shards(os.fspath(source))[0])
-    optional = ["key"] if kind in ("hdf5", "zarr", "npz") else TEXT_OPTIONS if kind == "text" else []
-    # The fullest inheritance that the input allows: an array has no key, and no names to choose columns or ids by.
-    for beside in (["id_column", "keep"], ["id_column"], ["keep"], []):
-        with contextlib.suppress(InputError):
-            if all(like.get(name) is not None for name in beside):
-                return inheriting(*optional, "columns", *beside)
-    opened = inheriting(*optional)
-    return inheriting(*optional, "columns") if strict and opened.first.columns else opened
-
-
-def _open_file(file: File, reading: InputOptions) -> Table | Stream:
-    if (kind := format_of(file)) != "text":
-        _refuse(file.name, reading, *TEXT_OPTIONS)
-    match kind:
-        case "text":
-            from mfpipe.io.readers.text import TextStream
-
-            _refuse(file.name, reading, "key")
-            return TextStream(file, reading)
-        case "parquet":
-            from mfpipe.io.readers.parquet import ParquetStream
-
-            _refuse(file.name, reading, "key")
-            return ParquetStream(file, reading)
-        case "npy":
-            _refuse(file.name, reading, "key", "id_column")
-            return narrowed(NpyTable(file), reading)
-        case "npz":
-            _refuse(file.name, reading, "id_column")
-            return narrowed(NpzStream(file, reading.key), reading)
-    return narrowed(open_group(file, kind, reading), reading)
-
-
-def _open_object(source: Any, reading: InputOptions) -> Table | Stream:
-    _refuse(IN_MEMORY, reading, "key", *TEXT_OPTIONS)
-    if hasattr(source, "obsm"):
-        raise InputError("Pass an AnnData's array, such as adata.X or adata.obsm['X_pca'], or its file's path.")
-    if hasattr(source, "dask") and (not hasattr(source, "chunks") or np.isnan(source.shape).any()):
-        raise InputError(
-            "The size of this Dask collection is unknown. Call .compute_chunk_sizes() on an array, "
-            "or .to_dask_array(lengths=True) on a DataFrame."
-        )
-    names = None
-    if "pandas" in sys.modules and hasattr(source, "columns") and hasattr(source, "sparse"):
-        if any(dtype.fill_value != 0 for dtype in source.dtypes):
-            raise InputError("A sparse DataFrame must have a fill_value of 0. Convert it with .sparse.to_dense().")
-        source, names = source.sparse.to_coo(), distinct_names(source.columns)
-    elif not hasattr(source, "dtype") and (hasattr(source, "iloc") or hasattr(source, "__arrow_c_stream__")):
-        from mfpipe.io.readers.dataframe import FrameTable
-
-        return FrameTable(IN_MEMORY, source, reading)
-    _refuse(IN_MEMORY, reading, "id_column")
-    table = ArrayTable(IN_MEMORY, _sliceable(source))
-    table.columns = names
-    return narrowed(table, reading)
-
-
-def _sliceable(source: Any) -> Any:
-    if sp.issparse(source):
-        return source.tocsr() if source.ndim == 2 else source
-    if isinstance(getattr(source, "dtype", None), np.dtype):
-        return source
+    kind = kind_of_object(source) if address_of(source) is None else format_of(find_shards(os.fspath(source))[0])
+    optional = OPTIONS_OF.get(kind, [])
+    turned = ["transpose"] if like.get("transpose") and "transpose" not in reading.model_fields_set else []
+    # Names tell which way round an input is. Without them, it is taken to lie as the other did.
+    for way in [turned, []] if turned and like.get("columns") else [turned]:
+        # The fullest inheritance that the input allows: an array has no key, and no names to choose columns or ids by.
+        for beside in (["id_column", "keep"], ["id_column"], ["keep"], []):
+            with contextlib.suppress(InputError):
+                if all(like.get(name) is not None for name in beside):
+                    return inheriting(*optional, *way, "columns", *beside)
     try:
-        return np.asarray(source)
-    except ValueError:
-        lengths = [np.size(row) for row in source]
-        row = next((row for row, length in enumerate(lengths) if length != lengths[0]), 0)
-        raise InputError(
-            f"{IN_MEMORY}: row {row:,} has {lengths[row]:,} values, where row 0 has {lengths[0]:,}. Make them equal."
-        ) from None
-
-
-def _is_given(reading: InputOptions, option: str) -> bool:
-    return bool(getattr(reading, option) != InputOptions.model_fields[option].default)
-
-
-def _refuse(name: str, reading: InputOptions, *options: str) -> None:
-    for option in options:
-        if _is_given(reading, option):
-            raise InputError(f"{flag(option)} has no effect on {name}, whose format has no such thing. Leave it out.")
+        opened = inheriting(*optional, *turned)
+    except NotTransposableError:
+        if not turned:
+            raise
+        return open_like(source, reading, like | {"transpose": False}, strict)
+    return inheriting(*optional, *turned, "columns") if strict and opened.first.columns else opened
 
 
 def _all_columns(shard: Layout) -> set[str]:

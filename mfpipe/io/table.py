@@ -14,6 +14,8 @@ from mfpipe.errors import InputError
 
 BATCH_VALUES = 2**20
 
+type Fault = tuple[int, int | None, str]  # A row that could not be read, its column, and what is wrong.
+
 
 class Layout:
     """What is known of an input before its rows are read."""
@@ -29,7 +31,8 @@ class Layout:
     left_out: Sequence[str] = ()  # Columns that were passed over without the user's asking.
     numbers: Sequence[int] | None = None  # Where the columns lie in the input, if they have no names.
     text_columns: Mapping[str, str | None] = {}  # Of --keep and --categorical, each with its type, as for `id_type`.
-    holds_genes = False  # The format is one for single cells, and these columns are its genes.
+    first_text: str | None = None  # A table's first column, if that is text. It may name rows without being unique.
+    holds_genes: bool = False  # The format is one for single cells, and these columns are its genes.
     highly_variable: Sequence[int] | None = None  # The columns that the input itself marks so.
 
     def adopt(self, other: Layout) -> None:
@@ -56,7 +59,7 @@ class Batch:
     rows: Rows
     ids: Array | None = None
     lines: Array | None = None  # In a text file, from 1.
-    fault: tuple[int, int | None, str] | None = None  # The first such row, its column, and what is wrong.
+    fault: Fault | None = None  # Of the first such row.
     n_empty: int = 0  # Lines of nothing but separators, which are not rows.
     texts: Mapping[str, Array] = field(default_factory=dict)  # As `Table.texts` gives them.
 

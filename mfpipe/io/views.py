@@ -47,7 +47,7 @@ def narrowed(whole: Table | Stream, reading: InputOptions) -> Table | Stream:
         wanted = [title for title in reading.columns if title not in (reading.categorical or ())]
         picks = find_columns(whole.name, whole.columns, whole.n_columns, wanted)
     else:
-        picks = [at for at in range(whole.n_columns) if at not in places]
+        picks = sorted(set(range(whole.n_columns)).difference(places))
     view = _NarrowTable(whole, picks, texts) if isinstance(whole, Table) else _NarrowStream(whole, picks, texts)
     view.adopt(whole)
     view.n_columns, view.numbers = len(picks), picks
@@ -93,11 +93,13 @@ class _NarrowTable(Table):
 class _NarrowStream(Stream):
     def __init__(self, whole: Stream, picks: list[int], texts: dict[str, int]) -> None:
         self._whole, self._picks, self._texts = whole, picks, texts
+        self.dialect, self.ids_may_be_integers = whole.dialect, whole.ids_may_be_integers
 
     def batches(self) -> Iterator[Batch]:
         for batch in self._whole.batches():
             row, column, cause = batch.fault or (0, None, "")
             fault = (row, self._picks.index(column), cause) if column in self._picks else None
+            fault = batch.fault if column is None else fault
             texts = {**batch.texts, **_as_texts(batch.rows, self._texts)}
             yield replace(batch, rows=batch.rows[:, self._picks], fault=fault, texts=texts)
 

@@ -50,6 +50,13 @@ def length_of(column: Any) -> tuple[int, ...] | None:
     return next((tuple(part.shape or ()) for part in parts if is_array(part)), None)
 
 
+def column_type(column: Any) -> str | None:
+    """Of a column that is kept, as `io.ids` names types. Codes that stand for names fail it, and stay text."""
+    values = column if is_array(column) else find(column, "values")
+    kind = dtype_of(values).kind if is_array(values) else "T"
+    return {"i": "int64", "u": "int64", "f": "double", "b": "bool"}.get(kind)
+
+
 def read_column(root: Any, key: str, span: slice) -> Array:
     """Part of a plain, categorical or nullable column, as ids. A missing value is ""."""
     column = find(root, key)

@@ -1,15 +1,29 @@
 """What can keep a sound HDF5 file from being read: locks, links, filters and the other files that it draws on."""
 
+import contextlib
 import os
+import sys
+from collections.abc import Iterator
 from typing import IO, Any
 
 import h5py
 
 from mfpipe.errors import InputError
+from mfpipe.io.extras import install_line
+from mfpipe.io.files import File
 from mfpipe.io.formats import unsupported
 
 
-def open_hdf5(name: str, source: str | IO[bytes]) -> h5py.File:
+@contextlib.contextmanager
+def opened_hdf5(file: File) -> Iterator[h5py.File]:
+    # Importing it registers its filters. That is done here, so that it happens on each worker too.
+    with contextlib.suppress(ImportError):
+        import hdf5plugin  # noqa: F401
+    with file.reading(), contextlib.ExitStack() as stack:
+        yield stack.enter_context(_open(file.name, file.local_path or stack.enter_context(file.open())))
+
+
+def _open(name: str, source: str | IO[bytes]) -> h5py.File:
     try:
         return h5py.File(source, "r")
     except OSError as error:
@@ -37,12 +51,6 @@ def member(group: h5py.Group, name: str) -> Any:
         return None
 
 
-def refuse_loom(name: str, root: h5py.File) -> None:
-    """It holds its cells as columns."""
-    if all(root.id.links.exists(part) for part in (b"matrix", b"row_attrs", b"col_attrs")):
-        raise unsupported(name, "a loom file")
-
-
 def refuse_missing_array(name: str, root: h5py.File, key: str | None) -> None:
     """Name the cause, if there is a known one, of a file's lacking the array that was looked for."""
     for each in [key] if key else [each for each in root if isinstance(each, str)]:
@@ -54,8 +62,6 @@ def refuse_missing_array(name: str, root: h5py.File, key: str | None) -> None:
         if node is None and link is not None:
             target = f"{link.filename}:{link.path}" if isinstance(link, h5py.ExternalLink) else link.path
             raise InputError(f'{name}: "{each}" is a link to {target}, which is missing. Put that back in its place.')
-        if isinstance(node, h5py.Group) and {"barcodes", "data", "indices", "indptr"} <= set(node):
-            raise unsupported(name, "a 10x Genomics HDF5 file")
 
 
 def require_readable(name: str, dataset: h5py.Dataset) -> None:
@@ -68,10 +74,12 @@ def require_readable(name: str, dataset: h5py.Dataset) -> None:
     for number, _, _, label in filters:
         if not h5py.h5z.filter_avail(number) and not _first_value_reads(dataset):
             known_as = f" ({label.decode(errors='replace').split(';')[0]})" if label else ""
-            raise InputError(
-                f"{name} is compressed with HDF5 filter {number}{known_as}, whose plugin is not installed. Install "
-                "hdf5plugin and set HDF5_PLUGIN_PATH to hdf5plugin.PLUGIN_PATH, or save the array again with gzip."
-            )
+            problem = f"{name} is compressed with HDF5 filter {number}{known_as}"
+            if sys.modules.get("hdf5plugin"):
+                raise InputError(
+                    f"{problem}, which hdf5plugin lacks. Set HDF5_PLUGIN_PATH, or save it again with gzip."
+                )
+            raise InputError(f"{problem}, which needs hdf5plugin. {install_line('hdf5')}")
 
 
 def _first_value_reads(dataset: h5py.Dataset) -> bool:

@@ -12,6 +12,8 @@ from mfpipe.arrays import Array, Sparse, from_counts, tiles
 from mfpipe.errors import InputError
 
 PIECE_VALUES = 2**21
+# If one row of chunks holds more values than this, each block would unpack the same chunks again.
+TALL_VALUES = 2**25
 
 type Entries = tuple[Array, Array, Array]  # Values, rows, columns.
 

@@ -6,7 +6,8 @@ import pyarrow as pa
 
 from mfpipe.arrays import Array, Rows
 from mfpipe.errors import InputError
-from mfpipe.io.arrow import HEAD_ROWS, Picker, as_arrow_ids
+from mfpipe.io.arrow import HEAD_ROWS, Picker
+from mfpipe.io.arrow_arrays import as_arrow_ids, series_as_arrow
 from mfpipe.io.columns import distinct_names
 from mfpipe.io.table import Batch, Table
 from mfpipe.settings import InputOptions
@@ -52,11 +53,7 @@ class FrameTable(Table):
         column = self._columns[title]
         if isinstance(column, pa.ChunkedArray):
             return column[start:stop]
-        part = column.iloc[start:stop]
-        try:
-            return pa.array(part, from_pandas=True)
-        except pa.ArrowException, OverflowError:  # Objects of several types.
-            return pa.array([str(cell) for cell in part], pa.string())
+        return series_as_arrow(column.iloc[start:stop])
 
 
 def _pandas_columns(frame: Any) -> tuple[dict[str, Any], list[str]]:

@@ -25,6 +25,7 @@ from mfpipe.io.array_stores.find_array import (
 from mfpipe.io.array_stores.missing_cells import Gaps, find_gaps, never_written, require_entries
 from mfpipe.io.array_stores.reorder import (
     PIECE_VALUES,
+    TALL_VALUES,
     check_offsets,
     corrupt,
     csc_entries,
@@ -37,9 +38,6 @@ from mfpipe.io.files import File
 from mfpipe.io.table import Batch, Stream, Table, flat_shape
 from mfpipe.io.views import refuse_too_wide
 from mfpipe.settings import InputOptions
-
-# If one row of chunks holds more values than this, each block would unpack the same chunks again.
-TALL_VALUES = 2**25
 
 
 def open_group(file: File, kind: str, reading: InputOptions) -> Table | Stream:
@@ -54,11 +52,12 @@ class GroupTable(Table):
         self._file, self._kind = file, kind
         self.gaps: Gaps | None = None
         with self.open() as root:
-            annotated = anndata_layouts.is_annotated(root)
+            self.is_annotated = annotated = anndata_layouts.is_annotated(root)
             self.key = _find_key(file.name, root, reading.key, annotated)
             self.name = f"{file.name}[{self.key}]" if self.key else file.name
             self._measure(self.node(root))
             refuse_too_wide(self)
+            self._n_samples = self.n_columns if reading.transpose else self.n_rows
             self._inspect(self.node(root))
             annotated = annotated and anndata_layouts.has_obs_rows(self.key)
             self.id_column, self._id_key = self._find_ids(root, reading.id_column, annotated)
@@ -75,21 +74,21 @@ class GroupTable(Table):
                 self.highly_variable = np.flatnonzero((marked == "True") | (marked == "1")).tolist()
             beside = [title for title in reading.text_columns if not self._has_column(title)]
             self._text_keys = {title: str(self._find_ids(root, title, annotated)[1]) for title in beside}
-            self.text_columns = {title: _type_of(find(root, key)) for title, key in self._text_keys.items()}
+            self.text_columns = {
+                title: anndata_layouts.column_type(find(root, key)) for title, key in self._text_keys.items()
+            }
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Any]:
-        path = self._file.local_path
-        with self._file.reading(), contextlib.ExitStack() as stack:
-            if self._kind == "zarr":
-                import zarr
+        if self._kind == "zarr":
+            import zarr
 
-                yield zarr.open(path or self._file.url, mode="r")
-            else:
-                from mfpipe.io.array_stores.hdf5_faults import open_hdf5, refuse_loom
+            with self._file.reading():
+                yield zarr.open(self._file.local_path or self._file.url, mode="r")
+        else:
+            from mfpipe.io.array_stores.hdf5_faults import opened_hdf5
 
-                root = stack.enter_context(open_hdf5(self._file.name, path or stack.enter_context(self._file.open())))
-                refuse_loom(self._file.name, root)
+            with opened_hdf5(self._file) as root:
                 yield root
 
     def node(self, root: Any) -> Any:
@@ -176,12 +175,12 @@ class GroupTable(Table):
         if wanted is None:
             return None, None
         for key in [f"obs/{wanted}", wanted.strip("/")] if annotated else [wanted.strip("/")]:
-            if anndata_layouts.length_of(find(root, key)) == (self.n_rows,):
+            if anndata_layouts.length_of(find(root, key)) == (self._n_samples,):
                 return wanted, key
         others = " Check the name."
         if index:
             others = f" Its obs has {quoted(sorted(set(names_in(root['obs'])) - {'__categories'}))}."
-        raise InputError(f'{self._file.name} has no column "{wanted}" of {self.n_rows:,} values.{others}')
+        raise InputError(f'{self._file.name} has no column "{wanted}" of {self._n_samples:,} values.{others}')
 
 
 class _Reordered(Stream):
@@ -223,13 +222,6 @@ class _Reordered(Stream):
                 yield from dense_bands(strips, n, self.batch_rows)
             else:
                 yield from (rows[part].copy() for rows in strips for part in tiles(n, self.batch_rows))
-
-
-def _type_of(column: Any) -> str | None:
-    """Of a column that is kept, as `io.ids` names types. Codes that stand for names fail it, and stay text."""
-    values = column if is_array(column) else find(column, "values")
-    kind = dtype_of(values).kind if is_array(values) else "T"
-    return {"i": "int64", "u": "int64", "f": "double", "b": "bool"}.get(kind)
 
 
 def _find_key(name: str, root: Any, key: str | None, annotated: bool) -> str:

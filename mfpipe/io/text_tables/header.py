@@ -9,7 +9,7 @@ import numpy as np
 
 from mfpipe.arrays import Array
 from mfpipe.errors import InputError
-from mfpipe.io.columns import INTEGER, MISSING, Column, is_id_name, is_number, quoted, to_number
+from mfpipe.io.columns import INTEGER, MISSING, Column, is_id_name, is_number, is_written_vector, quoted, to_number
 from mfpipe.io.text_tables.records import Record
 from mfpipe.settings import InputOptions
 
@@ -93,6 +93,8 @@ def _role(cells: list[str], is_comment: bool, columns: list[Column], decimal: st
     mostly_filled = 2 * sum(map(bool, cells)) > width
     # R's header has no cell above the row names.
     fits = len(cells) == width or (len(cells) == width - 1 and not has_numbers and not is_comment)
+    if len(cells) == width and not is_comment and _has_vector(cells, columns):
+        return "row"
     if fits and not numeric:
         return "header"
     if fits and not has_numbers:
@@ -107,6 +109,10 @@ def _role(cells: list[str], is_comment: bool, columns: list[Column], decimal: st
         return "title" if n_words and 2 * (len(cells) - n_words) <= max(len(numeric), len(cells)) else "row"
     n_stray_words = _n_words_over_numbers(cells, columns, decimal)
     return "row" if not n_stray_words or (mostly_filled and 2 * n_stray_words <= len(numeric) + 1) else "title"
+
+
+def _has_vector(cells: list[str], columns: list[Column]) -> bool:
+    return any(column.kind == "packed" and is_written_vector(cell) for cell, column in zip(cells, columns, strict=True))
 
 
 def _is_title_with_numbers(pair: list[Record], columns: list[Column], decimal: str) -> bool:

@@ -16,8 +16,9 @@ from fsspec.implementations.local import LocalFileSystem
 from mfpipe.addresses import Address
 from mfpipe.errors import InputError, MfpipeError
 from mfpipe.io.files import is_transient
-from mfpipe.io.fingerprints import KnownInput, fingerprint, is_our_h5ad, is_our_zarr, mark_h5ad
+from mfpipe.io.fingerprints import KnownInput, fingerprint, is_our_h5ad, mark_h5ad
 from mfpipe.io.web import ZARR_MARKS, is_web
+from mfpipe.io.writers.zarr_output import ROOT_METADATA, is_our_zarr
 
 type Protected = str | KnownInput | None  # A path, folder, glob or URL, or a file that may have moved.
 
@@ -209,7 +210,10 @@ def _upload(path: Path, fs: fsspec.AbstractFileSystem, target: str) -> None:
         fs.put_file(str(path), target)
         return
     if fs.exists(target):
-        fs.rm(f"{target}/zarr.json")
+        for mark in filter(fs.exists, (f"{target}/{name}" for name in (*ROOT_METADATA, "zarr.json"))):
+            fs.rm(mark)
         fs.rm(target, recursive=True)
-    fs.put(f"{path}/c/", f"{target}/c/", recursive=True)
-    fs.put_file(f"{path}/zarr.json", f"{target}/zarr.json")
+    last = [path / name for name in ROOT_METADATA]
+    rest = [file for file in sorted(path.rglob("*")) if file.is_file() and file not in last]
+    for files in (rest, last):
+        fs.put([str(file) for file in files], [f"{target}/{file.relative_to(path).as_posix()}" for file in files])

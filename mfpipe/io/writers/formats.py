@@ -12,8 +12,8 @@ import numpy as np
 
 from mfpipe.arrays import Array, Sparse
 from mfpipe.io.columns import distinct_names
+from mfpipe.io.writers.zarr_output import write_zarr
 
-OUR_MARK = {"written_by": "mfpipe"}
 PLAIN_TYPES = ("int64", "uint64", "double", "bool")  # CSV and AnnData hold any other as text.
 
 
@@ -100,14 +100,6 @@ def _fill(array: Any, parts: Iterable[Array]) -> None:
 def _write_npy(path: Path, table: OutputTable) -> None:
     with path.open("wb") as file:
         _stream_npy(file, table.shape, np.float64, table.parts(table.values))
-
-
-def _write_zarr(path: Path, table: OutputTable) -> None:
-    import zarr
-
-    chunks = min(table.n_rows, max(1, 2**17 // table.shape[1])), table.shape[1]
-    array = zarr.create_array(path, shape=table.shape, chunks=chunks, dtype="f8", attributes=dict(OUR_MARK))
-    _fill(array, table.parts(table.values))
 
 
 def _typed(table: OutputTable, column: Kept, types: Container[str] | None, text: Callable[[str], str]) -> Any:
@@ -270,7 +262,7 @@ def _write_h5ad(path: Path, table: OutputTable) -> None:
 
 WRITERS: dict[str, Callable[[Path, OutputTable], None]] = {
     ".npy": _write_npy,
-    ".zarr": _write_zarr,
+    ".zarr": write_zarr,
     ".parquet": _write_parquet,
     ".csv": _write_csv,
     ".h5ad": _write_h5ad,
