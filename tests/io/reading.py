@@ -4,9 +4,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from mfpipe.arrays import dense
+from mfpipe.arrays import dense, stack
 from mfpipe.execution import Monitor
 from mfpipe.io.sources import open_source
+from mfpipe.io.table import Table
+from mfpipe.io.views import Copied
 from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.runner import running
 from mfpipe.settings import GraphOptions
@@ -24,14 +26,21 @@ def taken(source, **options):
         return SimpleNamespace(table=table, stored=stored, rows=dense(stored), ids=ids, **runner.summary())
 
 
-def streamed(path, **options):
-    """What a parsed format's reader gives, with no store."""
-    stream = open_source(path, GraphOptions.parse(options)).first
-    batches = list(stream.batches())
+def streamed(source, **options):
+    """What the readers of an input's shards give, with no store."""
+    shards = open_source(source, GraphOptions.parse(options)).shards
+    first = shards[0]
+    batches = [batch for shard in shards for batch in (Copied(shard) if isinstance(shard, Table) else shard).batches()]
+    stored = stack([batch.rows for batch in batches])
     return SimpleNamespace(
-        rows=np.concatenate([batch.rows for batch in batches]),
-        ids=stream.id_column and [each for batch in batches for each in batch.ids.tolist()],
+        layout=first,
+        stored=stored,
+        rows=dense(stored),
+        ids=first.id_column and [each for batch in batches for each in batch.ids.tolist()],
+        texts={
+            title: np.concatenate([batch.texts[title] for batch in batches]).tolist() for title in first.text_columns
+        },
         fault=next((batch.fault for batch in batches if batch.fault), None),
-        columns=stream.columns,
-        notes=stream.notes,
+        columns=first.columns,
+        notes=first.notes,
     )

@@ -22,18 +22,21 @@ from tests.io.reading import streamed, taken
 N = 40
 X = np.random.default_rng(0).normal(size=(N, 20))
 BESIDE = {"price": X[:, 0], "weight": X[:, 1], "size": X[:, 2]}
-AS_TEXT = {
+IN_BRACKETS = {
     "json": [str(row.tolist()) for row in X],
     "pgvector": [str(row.tolist()).replace(" ", "") for row in X],
     "numpy": [str(row) for row in X],
-    "repr": [repr(row) for row in X.astype("f4")],
     "postgres": ["{" + ",".join(map(str, row)) + "}" for row in X],
+}
+AS_TEXT = {
+    "repr": [repr(row) for row in X.astype("f4")],
+    "shortened": [np.array2string(row, threshold=5) for row in X],
     "spark": [f"(20,[0,3],[{row[0]},{row[3]}])" for row in X],
     "spaces": [" ".join(map(str, row)) for row in X],
     "semicolons": [";".join(map(str, row)) for row in X],
 }
 PACKED = AS_TEXT | {
-    "struct": [{"type": 1, "size": None, "indices": None, "values": row.tolist()} for row in X],
+    "struct": [{"type": 1, "values": row.tolist()} for row in X],
     "fields": [dict(zip("xyz", row, strict=False)) for row in X],
     "nested": [row.reshape(4, 5).tolist() for row in X],
     "strings": [list(map(str, row)) for row in X],
@@ -60,8 +63,50 @@ def test_vectors_in_a_text_column_are_refused(form, delimiter):
     assert streamed("x.csv", columns="price,weight").rows.tolist() == X[:, :2].tolist()
 
 
+@pytest.mark.parametrize("source", ["x.csv", "x.tsv", "x.parquet", "frame"])
+@pytest.mark.parametrize("form", IN_BRACKETS)
+def test_vectors_in_brackets_are_read(form, source):
+    frame = pd.DataFrame({"v": IN_BRACKETS[form]} | BESIDE)
+    if source.endswith("sv"):
+        frame.to_csv(source, sep="," if source == "x.csv" else "\t")
+    elif source == "x.parquet":
+        frame.to_parquet(source)
+    source, decimals = frame if source == "frame" else source, 1e-7 if form == "numpy" else 0
+    found = streamed(source)
+    np.testing.assert_allclose(found.rows, X, rtol=0, atol=decimals)
+    assert found.columns == [f"v[{at}]" for at in range(20)]
+    np.testing.assert_allclose(streamed(source, columns="v[7],weight").rows, X[:, [7, 1]], rtol=0, atol=decimals)
+
+
+def test_vectors_in_brackets_need_no_header():
+    pd.DataFrame({"name": [f"w{at}" for at in range(N)], "v": IN_BRACKETS["json"]}).to_csv(
+        "x.csv", header=False, index=False
+    )
+    np.testing.assert_array_equal(streamed("x.csv").rows, X)
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ("[1, 2]", "has 2 values"),
+        ("", "has no vector"),
+        (str([1] * 20)[:-1], "has no vector"),
+        (str([1] * 19 + ["x"]), "holds"),
+    ],
+)
+def test_faulty_vector_in_brackets_is_named(cell, cause):
+    pd.DataFrame({"v": [*IN_BRACKETS["json"][:7], cell, *IN_BRACKETS["json"][8:]]}).to_csv("x.csv")
+    with pytest.raises(InputError, match=f'x.csv: line 9 {cause}.*column "v"'):
+        taken("x.csv")
+
+
+def test_a_true_list_comes_before_one_in_brackets():
+    found = streamed(pa.table({"tags": ["[1, 2, 3]"] * N, "v": X.tolist()}))
+    np.testing.assert_array_equal(found.rows, X)
+
+
 def test_vectors_cut_up_by_the_delimiter_are_refused():
-    Path("x.csv").write_text("".join(f"w{at},{row}\n" for at, row in enumerate(AS_TEXT["json"])))
+    Path("x.csv").write_text("".join(f"w{at},{row}\n" for at, row in enumerate(IN_BRACKETS["json"])))
     with pytest.raises(InputError, match="holds vectors"):
         streamed("x.csv")
 

@@ -14,7 +14,7 @@ from mfpipe.io.shards import find_shards
 from mfpipe.io.sources import open_like, open_source
 from mfpipe.settings import InputOptions
 from mfpipe.store import Store
-from tests.io.reading import taken
+from tests.io.reading import streamed, taken
 
 X = np.random.default_rng(0).random((12, 3))
 
@@ -82,37 +82,31 @@ def test_folder_markers_on_s3_are_not_shards(s3, source):
 
 
 @pytest.mark.parametrize("name", ["x.mtx", "x.mtx.gz", "x.txt", "x.csv.gz", "x.npy", "x"])
-def test_matrix_market_is_refused_under_any_name(name):
+def test_matrix_market_is_read_under_any_name(name):
     scipy.io.mmwrite("made.mtx", sp.coo_array(X))
     content = Path("made.mtx").read_bytes()
     Path(name).write_bytes(gzip.compress(content) if name.endswith("gz") else content)
-    with pytest.raises(InputError, match=r"is a Matrix Market file.*save_npz"):
-        open_source(name, InputOptions())
+    np.testing.assert_array_equal(streamed(name).rows, X)
 
 
 @pytest.mark.parametrize("name", ["x.loom", "x.h5", "x.csv", "x", "x.loom.gz", "x.h5.gz"])
-def test_loom_is_refused_under_any_name(name):
+def test_loom_is_known_under_any_name(name):
     with h5py.File(name, "w") as file:
         file.update({"matrix": X, "row_attrs/Gene": np.arange(12), "col_attrs/Cell": np.arange(3)})
     if name.endswith("gz"):
         Path(name).write_bytes(gzip.compress(Path(name).read_bytes()))
-    with pytest.raises(InputError, match="loom file"):
-        open_source(name, InputOptions())
+        with pytest.raises(InputError, match="gzipped HDF5 or loom file"):
+            open_source(name, InputOptions())
+    else:
+        np.testing.assert_array_equal(streamed(name).rows, X.T)
 
 
-def test_10x_folder_is_refused():
-    save("in/barcodes.tsv.csv")
-    scipy.io.mmwrite("in/matrix.mtx", sp.coo_array(X))
-    with pytest.raises(InputError, match=r"in is a 10x Genomics folder.*read_10x_mtx"):
-        open_source("in", InputOptions())
-
-
-@pytest.mark.parametrize("source", ["in", "in/t", "in/t/year=1", "in/*/*/*.parquet", "in/t/**/*.parquet"])
-def test_delta_table_is_refused(source):
+@pytest.mark.parametrize("source", ["in/t/year=1", "in/*/*/*.parquet", "in/t/**/*.parquet"])
+def test_part_of_a_delta_table_is_refused(source):
     for folder in ("in/t/_delta_log", "in/t/year=1"):
         Path(folder).mkdir(parents=True)
     pd.DataFrame(X, columns=list("abc")).to_parquet("in/t/year=1/part-0.parquet")
-    with pytest.raises(InputError, match=r"in/t is a Delta table.*DeltaTable"):
+    with pytest.raises(InputError, match=r"in/t is a Delta table.*Pass that folder"):
         open_source(source, InputOptions())
 
 

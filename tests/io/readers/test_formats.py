@@ -129,8 +129,8 @@ def test_parse_is_reused_repaired_and_keyed_by_bytes(x):
 
 def test_file_that_changes_while_read_is_refused(x, monkeypatch):
     frame(x).to_csv("x.csv")
-    open_file = sources._open_file
-    monkeypatch.setattr(sources, "_open_file", lambda *given: (open_file(*given), frame(x[:99]).to_csv("x.csv"))[0])
+    open_file = sources.open_file
+    monkeypatch.setattr(sources, "open_file", lambda *given: (open_file(*given), frame(x[:99]).to_csv("x.csv"))[0])
     with pytest.raises(InputError, match="changed while it was read"):
         taken("x.csv")
 

@@ -165,9 +165,9 @@ def test_hdf5_names_what_it_lacks():
     with h5py.File("x.h5", "w") as file:
         file["link"] = h5py.ExternalLink("part.h5", "/x")
         file.create_virtual_dataset("virtual", layout)
-        packed = file.create_dataset("packed", X.shape, "f8", chunks=X.shape, compression=32015, allow_unknown_filter=1)
+        packed = file.create_dataset("packed", X.shape, "f8", chunks=X.shape, compression=32999, allow_unknown_filter=1)
         packed.id.write_direct_chunk((0, 0), b"packed")
-    for key, cause in {"link": "link to part.h5:/x", "virtual": "from part.h5", "packed": "filter 32015"}.items():
+    for key, cause in {"link": "link to part.h5:/x", "virtual": "from part.h5", "packed": "filter 32999"}.items():
         with pytest.raises(InputError, match=cause):
             opened("x.h5", key=key)
     with h5py.File("part.h5", "w") as file:

@@ -97,7 +97,7 @@ def test_parquet(table, form, group, gap):
     try:
         found = streamed("x.parquet", id_column="name")
     except InputError as refusal:
-        assert form in ("struct", "text") and 'column "v" holds vectors' in str(refusal)
+        assert (form == "struct" or (form == "text" and width == 1)) and 'column "v" holds vectors' in str(refusal)
         return
     np.testing.assert_array_equal(found.rows, [row or [np.nan] * width for row in lists])
     assert found.ids == ids
