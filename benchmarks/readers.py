@@ -5,10 +5,17 @@ import json
 import os
 import shutil
 import sys
+import timeit
+from functools import partial
 
 import numpy as np
 
 from benchmarks.harness import measure, report
+from benchmarks.reader_samples import SAMPLES
+from mfpipe.io.sources import open_source
+from mfpipe.io.table import Table
+from mfpipe.io.views import Copied
+from mfpipe.settings import InputOptions
 
 COLUMNS = 64
 ROW_BYTES = {"csv": 700, "csv.gz": 700, "npz": 512, "sparse.h5ad": 512}  # Others: 4 * COLUMNS. Before compression.
@@ -21,9 +28,9 @@ from mfpipe.execution import Monitor
 from mfpipe.io.sources import open_source
 from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.runner import running
-from mfpipe.settings import Searching
+from mfpipe.settings import GraphOptions
 from mfpipe.store import Store
-settings = Searching()
+settings = GraphOptions()
 with running(Store.at(sys.argv[2]), settings, Monitor()) as runner:
     started = time.perf_counter()
     take_in(runner, open_source(sys.argv[1], settings), settings)
@@ -125,4 +132,25 @@ def readers(bench, n_bytes=10**9, kinds=tuple(PLAIN_READS)):
         report(kind, *times, f"{ours / (plain + npy):.2f}", f"{small_peak:,.0f} MiB", f"{peak:,.0f} MiB")
 
 
-BENCHMARKS = [readers]
+def more_readers(bench, scale=1.0):
+    """The single-cell, vector and table formats. A process would take longer to start than to read these files, so
+    all run in this one, and each figure is the better of two."""
+    report("input", "size", "mfpipe's reader", "library", "ratio", "library's call")
+    for name, (n_rows, write_sample, call, plain_read) in SAMPLES.items():
+        path = bench.scratch / name
+        write_sample(path, int(n_rows * scale))
+        ours, plain = (min(timeit.repeat(partial(read, path), number=1, repeat=2)) for read in (drain, plain_read))
+        files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
+        size = sum(file.stat().st_size for file in files) / 2**20
+        report(name, f"{size:,.0f} MiB", f"{ours:.2f} s", f"{plain:.2f} s", f"{ours / plain:.2f}", call)
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def drain(path):
+    """Read all rows and ids, and store none."""
+    for shard in open_source(path, InputOptions()).shards:
+        for _ in (Copied(shard) if isinstance(shard, Table) else shard).batches():
+            pass
+
+
+BENCHMARKS = [readers, more_readers]
