@@ -126,8 +126,8 @@ def read_brackets(path):
 # For each file: its rows, its writer, and the library's call, in words and in code.
 SAMPLES = {
     "x.mtx": (8000, write_mtx, "scipy.io.mmread, tocsr", lambda path: scipy.io.mmread(path, spmatrix=False).tocsr()),
-    "10x": (5000, write_tenx, "scanpy.read_10x_mtx", lambda path: lib("scanpy").read_10x_mtx(path)),
-    "10x.h5": (20_000, write_tenx_hdf5, "scanpy.read_10x_h5", lambda path: lib("scanpy").read_10x_h5(path)),
+    "10x": (5000, write_tenx, "scanpy.io.read_10x_mtx", lambda path: lib("scanpy.io").read_10x_mtx(path)),
+    "10x.h5": (20_000, write_tenx_hdf5, "scanpy.io.read_10x_h5", lambda path: lib("scanpy.io").read_10x_h5(path)),
     "x.loom": (2000, write_loom, "h5py, csr_array", read_loom),
     "x.vec": (30_000, write_words, "pandas.read_csv", read_words),
     "x.fvecs": (

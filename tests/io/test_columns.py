@@ -78,10 +78,9 @@ def test_vectors_in_brackets_are_read(form, source):
     np.testing.assert_allclose(streamed(source, columns="v[7],weight").rows, X[:, [7, 1]], rtol=0, atol=decimals)
 
 
-def test_vectors_in_brackets_need_no_header():
-    pd.DataFrame({"name": [f"w{at}" for at in range(N)], "v": IN_BRACKETS["json"]}).to_csv(
-        "x.csv", header=False, index=False
-    )
+@pytest.mark.parametrize("top", ["", "name,v\n", "Vectors of 2024,\n\nname,v\n", "sep=,\nname,v\n"])
+def test_vectors_in_brackets_are_found_under_any_top(top):
+    Path("x.csv").write_text(top + "".join(f'w{at},"{row}"\n' for at, row in enumerate(IN_BRACKETS["json"])))
     np.testing.assert_array_equal(streamed("x.csv").rows, X)
 
 

@@ -1,5 +1,6 @@
 """Rows from arrays that are stored in another order, in one pass through a temporary file."""
 
+import itertools
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -60,11 +61,8 @@ def sparse_bands(pieces: Iterable[Entries], shape: tuple[int, int], band_rows: i
         for values, rows, columns in pieces:
             _check_range(rows, shape[0])
             _check_range(columns, shape[1])
-            band = (rows // band_rows).astype(np.min_scalar_type(len(bands)))
-            order = np.argsort(band, kind="stable")
-            for number, at in enumerate(np.split(order, np.cumsum(np.bincount(band))[:-1])):
-                if len(at):
-                    yield number, [_supported(values[at]), rows[at] - number * band_rows, columns[at]]
+            for number, at in _by_band(rows, band_rows):
+                yield number, [_supported(values[at]), rows[at] - number * band_rows, columns[at]]
 
     for band, found in zip(bands, _regroup(parts(), len(bands)), strict=True):
         size = band.stop - band.start, shape[1]
@@ -72,8 +70,12 @@ def sparse_bands(pieces: Iterable[Entries], shape: tuple[int, int], band_rows: i
             yield sp.csr_array(size, dtype=np.float32)
             continue
         values, rows, columns = (np.concatenate(each) for each in zip(*found, strict=True))
-        order = np.argsort(rows.astype(np.min_scalar_type(band_rows)), kind="stable")
-        yield from_counts(values[order], columns[order], np.bincount(rows, minlength=size[0]), size[1])
+        if _ascends(rows):
+            counts = np.diff(np.searchsorted(rows, np.arange(size[0] + 1, dtype=np.int32)))
+            yield from_counts(values, columns, counts, size[1])
+        else:
+            order = np.argsort(rows.astype(np.min_scalar_type(band_rows)), kind="stable")
+            yield from_counts(values[order], columns[order], np.bincount(rows, minlength=size[0]), size[1])
 
 
 def dense_bands(strips: Iterable[Array], n_rows: int, band_rows: int) -> Iterator[Array]:
@@ -81,6 +83,24 @@ def dense_bands(strips: Iterable[Array], n_rows: int, band_rows: int) -> Iterato
     bands = list(tiles(n_rows, band_rows))
     parts = ((number, [strip[band]]) for strip in strips for number, band in enumerate(bands))
     return (np.concatenate([each[0] for each in found], axis=1) for found in _regroup(parts, len(bands)))
+
+
+def _by_band(rows: Array, band_rows: int) -> Iterator[tuple[int, Array | slice]]:
+    """Each band that has entries, and where those lie. Most Matrix Market files are sorted, and need no copy."""
+    if not len(rows):
+        return
+    numbers = rows // band_rows
+    if _ascends(numbers):
+        cuts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1), len(rows)]
+        yield from ((int(numbers[start]), slice(start, stop)) for start, stop in itertools.pairwise(cuts))
+    else:
+        numbers = numbers.astype(np.min_scalar_type(numbers.max()))  # NumPy sorts small integers by radix.
+        places = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
+        yield from ((number, at) for number, at in enumerate(places) if len(at))
+
+
+def _ascends(values: Array) -> bool:
+    return bool((values[1:] >= values[:-1]).all())
 
 
 def _regroup(parts: Iterable[tuple[int, list[Array]]], n_groups: int) -> Iterator[list[list[Array]]]:

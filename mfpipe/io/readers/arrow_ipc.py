@@ -25,8 +25,7 @@ class IpcStream(Stream):
             batches = self._read(opened)
             if (head := next(_at_least(batches, HEAD_ROWS), None)) is None:
                 return
-            share = opened.tell() / file.info()["size"]
-            n_rows = head.num_rows if next(batches, None) is None else round(head.num_rows / share)
+            n_rows = int(head.num_rows * file.info()["size"] / opened.tell())
             self._picker = Picker(self.name, _by_name(head[:HEAD_ROWS]), saved_index(head.schema), reading)
         self._picker.n_rows = n_rows
         self.adopt(self._picker)

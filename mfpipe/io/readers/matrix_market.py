@@ -56,6 +56,7 @@ class MatrixMarketStream(Stream):
                 )
             self._skip, sizes = next(((at, line.split()) for at, line in filled if line[:1] != b"%"), (at + 1, []))
         self._is_sparse, self._symmetry = banner[1] == "coordinate", banner[3]
+        self._has_integers = banner[2] == "integer" and self._is_sparse
         self._is_pattern = self._is_sparse and banner[2] == "pattern"
         if len(sizes) != (3 if self._is_sparse else 2) or not all(size.isdigit() for size in sizes):
             raise corrupt(self.name, f"line {self._skip:,} does not give its size")
@@ -92,8 +93,10 @@ class MatrixMarketStream(Stream):
     def _parse(self, line: int, piece: bytes) -> list[Array]:
         index = "int32" if max(self._shape) < 2**31 else "int64"
         types = ([index, index] if self._is_sparse else []) + ([] if self._is_pattern else ["double"])
-        with contextlib.suppress(ValueError):
-            return parse_numbers(piece, types, self._threads)
+        # Integers parse faster than floats, and take half the room. But a header may promise them in vain.
+        for each in [[*types[:-1], "int32"], types] if self._has_integers else [types]:
+            with contextlib.suppress(ValueError):
+                return parse_numbers(piece, each, self._threads)
         tidy = squeeze(_COMMENT.sub(b"", piece) + b"\n")
         with contextlib.suppress(ValueError):
             return parse_numbers(tidy, types, self._threads)

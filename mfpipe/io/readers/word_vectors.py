@@ -63,30 +63,26 @@ class WordVectorStream(Stream):
         for first, piece in pieces(self._file, self._skip):
             if found := filled_lines(first, piece):
                 n_seen += len(found)
-                lines = [line.rstrip() for _, line in found]
-                words, rows, fault = self._parse_quickly(lines) or self._parse_slowly(lines)
+                lines = [line for _, line in found]
+                words, rows, fault = self._parse_quickly(piece, lines) or self._parse_by_line(lines)
                 ids = np.array([word.decode(errors="backslashreplace") for word in words], "T")
                 yield Batch(rows, ids, np.array([number for number, _ in found]), fault)
         if self._skip and n_seen != self.n_rows:
             raise corrupt(self.name, f"line {self._skip} counts {self.n_rows:,} words, but it has {n_seen:,}")
 
-    def _parse_quickly(self, lines: list[bytes]) -> tuple[list[bytes], Array, None] | None:
-        words, numbers = [], []
-        for line in lines:
-            word, _, rest = line.partition(b" ")
-            if rest.count(b" ") != self.n_columns - 1:
-                word, cells = self._split(line)
-                if len(cells) != self.n_columns:
-                    return None
-                rest = b" ".join(cells)
-            words.append(word)
-            numbers.append(rest)
-        with contextlib.suppress(ValueError):  # As one column, the values need no rearranging.
-            [values] = parse_numbers(b"\n".join(numbers).replace(b" ", b"\n"), ["double"], self._threads)
-            return words, values.reshape(len(lines), self.n_columns), None
+    def _parse_quickly(self, piece: bytes, lines: list[bytes]) -> tuple[list[bytes], Array, None] | None:
+        """If no word holds a space. word2vec and fastText end each line with one."""
+        from mfpipe.io.arrow_arrays import as_matrix
+
+        is_padded = all(line.endswith((b" ", b" \r")) for line in lines)
+        types = [None, *["double"] * self.n_columns, *([None] if is_padded else [])]
+        with contextlib.suppress(ValueError):
+            rows = as_matrix(parse_numbers(piece, types, self._threads))
+            if len(rows) == len(lines):
+                return [line[: line.index(b" ")] for line in lines], rows, None
         return None
 
-    def _parse_slowly(self, lines: list[bytes]) -> tuple[list[bytes], Array, Fault | None]:
+    def _parse_by_line(self, lines: list[bytes]) -> tuple[list[bytes], Array, Fault | None]:
         words, rows = [], np.full((len(lines), self.n_columns), np.nan)
         fault: Fault | None = None
         for row, line in enumerate(lines):
@@ -95,11 +91,14 @@ class WordVectorStream(Stream):
             if len(cells) != self.n_columns:
                 fault = fault or (row, None, f"has {len(cells):,} values, where other lines have {self.n_columns:,}")
                 continue
-            numbers = [_number(cell) for cell in cells]
-            rows[row] = np.array(numbers, np.float64)
-            if None in numbers and not fault:
-                column = numbers.index(None)
-                fault = (row, column, not_a_number(cells[column].decode(errors="replace")))
+            try:
+                rows[row] = list(map(float, cells))
+            except ValueError:
+                numbers = [_number(cell) for cell in cells]
+                rows[row] = np.array(numbers, np.float64)
+                if None in numbers and not fault:
+                    column = numbers.index(None)
+                    fault = (row, column, not_a_number(cells[column].decode(errors="replace")))
         return words, rows, fault
 
     def _split(self, line: bytes) -> tuple[bytes, list[bytes]]:

@@ -62,7 +62,7 @@ def find_top(name: str, found: list[Record], columns: list[Column], decimal: str
             return Top(cells, at + 1) if reading.header == "yes" else Top(None, at)
         if role == "header":  # It replaces an earlier one, which was a title as wide as the table.
             header, after_header = cells, at + 1
-            if not _numeric(columns):
+            if not _numeric(columns) and all(column.kind != "packed" for column in columns):
                 break
     return Top(header, after_header)
 
@@ -93,8 +93,11 @@ def _role(cells: list[str], is_comment: bool, columns: list[Column], decimal: st
     mostly_filled = 2 * sum(map(bool, cells)) > width
     # R's header has no cell above the row names.
     fits = len(cells) == width or (len(cells) == width - 1 and not has_numbers and not is_comment)
-    if len(cells) == width and not is_comment and _has_vector(cells, columns):
-        return "row"
+    if over_vectors := [cell for cell, column in zip(cells, columns, strict=False) if column.kind == "packed"]:
+        if len(cells) == width and not is_comment and any(map(is_written_vector, over_vectors)):
+            return "row"
+        if fits and not has_numbers and not is_comment:
+            return "title" if set(over_vectors) <= set(MISSING) else "header"
     if fits and not numeric:
         return "header"
     if fits and not has_numbers:
@@ -109,10 +112,6 @@ def _role(cells: list[str], is_comment: bool, columns: list[Column], decimal: st
         return "title" if n_words and 2 * (len(cells) - n_words) <= max(len(numeric), len(cells)) else "row"
     n_stray_words = _n_words_over_numbers(cells, columns, decimal)
     return "row" if not n_stray_words or (mostly_filled and 2 * n_stray_words <= len(numeric) + 1) else "title"
-
-
-def _has_vector(cells: list[str], columns: list[Column]) -> bool:
-    return any(column.kind == "packed" and is_written_vector(cell) for cell, column in zip(cells, columns, strict=True))
 
 
 def _is_title_with_numbers(pair: list[Record], columns: list[Column], decimal: str) -> bool:
