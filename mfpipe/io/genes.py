@@ -40,6 +40,6 @@ def keep_genes(layout: Layout, names: Sequence[str], types: Sequence[str]) -> Ar
     elif others:
         layout.notes = [f"Only the {GENE_EXPRESSION} features are used. Left out: {listed}."]
         places = np.flatnonzero(np.array(types) == GENE_EXPRESSION)
-        names = [names[at] for at in places]
+        names = [names[at] for at in places.tolist()]
     layout.columns, layout.n_columns = unique_names(names), len(names)
     return places

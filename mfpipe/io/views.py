@@ -98,8 +98,9 @@ class _NarrowStream(Stream):
     def batches(self) -> Iterator[Batch]:
         for batch in self._whole.batches():
             row, column, cause = batch.fault or (0, None, "")
-            fault = (row, self._picks.index(column), cause) if column in self._picks else None
-            fault = batch.fault if column is None else fault
+            fault = batch.fault
+            if column is not None:
+                fault = (row, self._picks.index(column), cause) if column in self._picks else None
             texts = {**batch.texts, **_as_texts(batch.rows, self._texts)}
             yield replace(batch, rows=batch.rows[:, self._picks], fault=fault, texts=texts)
 
