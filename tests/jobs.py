@@ -12,7 +12,7 @@ from mfpipe.solvers.eigen import out_of_core as split
 from mfpipe.solvers.graph import shortest_paths as paths
 from mfpipe.store import Checkpoint, Store
 
-SIZE = Size(1000, 3, 100, 12, 1000, 100, 12, 12, {}, memory=2**32)
+SIZE = Size(1000, 3, 3, 100, 12, 1000, 100, 12, 12, {}, memory=2**32)
 
 
 @contextlib.contextmanager

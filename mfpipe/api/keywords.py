@@ -14,10 +14,13 @@ class InputKeywords(TypedDict, total=False):
     key: str | None
     columns: str | Iterable[Any] | None
     id_column: str | None
+    keep: str | Iterable[str] | None
+    categorical: str | Iterable[str] | None
+    transpose: bool | None
     delimiter: str | None
     header: Literal["auto", "yes", "no"] | bool | None
     labels: Any
-    invalid: Literal["error", "skip"] | None
+    invalid: Literal["error", "skip", "impute"] | None
     block_rows: int | None
 
 
@@ -28,11 +31,19 @@ class GraphKeywords(TypedDict, total=False):
     key: str | None
     columns: str | Iterable[Any] | None
     id_column: str | None
+    keep: str | Iterable[str] | None
+    categorical: str | Iterable[str] | None
+    transpose: bool | None
     delimiter: str | None
     header: Literal["auto", "yes", "no"] | bool | None
     labels: Any
-    invalid: Literal["error", "skip"] | None
+    invalid: Literal["error", "skip", "impute"] | None
     block_rows: int | None
+    periodic: str | Iterable[str] | None
+    period: float | None
+    normalize: Literal["auto", "none", "counts", "tfidf"] | None
+    top_columns: int | Literal["highly_variable"] | None
+    scale: Literal["none", "standard", "robust"] | None
     n_neighbors: int | None
     radius: float | None
     pca: int | None
@@ -49,11 +60,19 @@ class EmbedKeywords(TypedDict, total=False):
     key: str | None
     columns: str | Iterable[Any] | None
     id_column: str | None
+    keep: str | Iterable[str] | None
+    categorical: str | Iterable[str] | None
+    transpose: bool | None
     delimiter: str | None
     header: Literal["auto", "yes", "no"] | bool | None
     labels: Any
-    invalid: Literal["error", "skip"] | None
+    invalid: Literal["error", "skip", "impute"] | None
     block_rows: int | None
+    periodic: str | Iterable[str] | None
+    period: float | None
+    normalize: Literal["auto", "none", "counts", "tfidf"] | None
+    top_columns: int | Literal["highly_variable"] | None
+    scale: Literal["none", "standard", "robust"] | None
     n_neighbors: int | None
     radius: float | None
     pca: int | None
@@ -105,11 +124,19 @@ class CompareKeywords(TypedDict, total=False):
     key: str | None
     columns: str | Iterable[Any] | None
     id_column: str | None
+    keep: str | Iterable[str] | None
+    categorical: str | Iterable[str] | None
+    transpose: bool | None
     delimiter: str | None
     header: Literal["auto", "yes", "no"] | bool | None
     labels: Any
-    invalid: Literal["error", "skip"] | None
+    invalid: Literal["error", "skip", "impute"] | None
     block_rows: int | None
+    periodic: str | Iterable[str] | None
+    period: float | None
+    normalize: Literal["auto", "none", "counts", "tfidf"] | None
+    top_columns: int | Literal["highly_variable"] | None
+    scale: Literal["none", "standard", "robust"] | None
     n_neighbors: int | Iterable[int] | None
     radius: float | None
     pca: int | None

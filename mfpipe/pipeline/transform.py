@@ -83,7 +83,8 @@ def open_new_rows(fitted: Fitted, source: Any, reading: InputOptions) -> Source:
     settings, summary = fitted.options, fitted.summary
     reading = _as_in_the_fit(fitted, reading)
     n_numbers = summary["n_columns"] - len(one_hot_names(_categories(fitted) or {}))
-    like = {"columns": summary["columns"] and summary["columns"][:n_numbers], "id_column": summary["id_column"]}
+    names = summary["columns"] and (summary["columns"][:n_numbers] or settings["categorical"])
+    like = {"columns": names, "id_column": summary["id_column"]}
     like |= {name: settings[name] for name in ("key", "delimiter", "header", "keep", "transpose")}
     opened = _open_like(source, reading, like)
     if opened.first.n_columns != n_numbers and settings["columns"] and not (summary["columns"] or reading.columns):

@@ -78,7 +78,8 @@ class Beams:
 
     def lists(self) -> Array:
         """(n, n_kept) entries, with estimated squared distances."""
-        return self._entries[:, : self._effort.n_kept] & ~1 | (self._entries[:, : self._effort.n_kept] == EMPTY)
+        kept = self._entries[:, : self._effort.n_kept]
+        return np.where(kept == EMPTY, EMPTY, kept & ~1)  # Without the marks.
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""Which inner products of a few rows with a strip of others pass a threshold.
+"""Inner products of a few rows with a strip of others: which of them pass a threshold, or how they rank.
 
 BLAS writes every product to memory, to be read back and compared. On rows as short as sketches, that takes longer than
 multiplying. This keeps them in registers. It is written in LLVM's vector types, which every processor can run.

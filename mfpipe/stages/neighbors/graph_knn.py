@@ -25,6 +25,7 @@ from mfpipe.stages.neighbors.graph_search import (
     GraphSearch,
     exact_distances,
     fitting_effort,
+    is_beyond_codes,
     n_candidates,
     placing_effort,
 )
@@ -62,6 +63,11 @@ def graph_task_bytes(size: Size) -> float:
     return size.block * (3 * size.row_bytes + 1000) + 24 * MIB
 
 
+def window_bytes(task_bytes: float) -> float:
+    """How much of an index a task holds at once, if it cannot hold it all. The rest of its memory is for queries."""
+    return max(LEAST_WINDOW, task_bytes / 4)
+
+
 def search_by_graph(job: Job, fallback: Search, truth: GroundTruth, k: int, recall: float, seed: int) -> Found | None:
     """None if the recall is out of reach."""
     cells = fallback.cells
@@ -72,10 +78,12 @@ def search_by_graph(job: Job, fallback: Search, truth: GroundTruth, k: int, reca
     for number, levels in enumerate(ROUNDS):
         job.limit(Cost(task=min(graph_task_bytes(job.size), job.size.room)))
         index = GraphIndex(cells, model, link(job, f"links-{number}", cells, codes, lists))
-        fitting = _Trial(index, truth, k, levels, as_new=False).run(job, f"beams-{number}.trial")
+        fitting = _Trial(index, fallback, truth, k, levels, as_new=False).run(job, f"beams-{number}.trial")
         enough = [level for level, hits in fitting.items() if lower_bound(hits, WIDENING_MARGIN) >= recall]
         if enough:
-            placing = _Trial(index, truth, k, PLACING_LEVELS, as_new=True).run(job, f"beams-{number}.placing")
+            placing = _Trial(index, fallback, truth, k, PLACING_LEVELS, as_new=True).run(job, f"beams-{number}.placing")
+        elif levels is ROUNDS[-1]:
+            break
         level = min(enough, default=levels[len(levels) // 2])
         lists = _search_all(job, f"beams-{number}", index, codes, fitting_effort(k, level))
         job.executor.forget()
@@ -100,6 +108,7 @@ class _Trial:
     """
 
     index: GraphIndex
+    fallback: Search
     truth: GroundTruth
     k: int
     levels: range
@@ -128,6 +137,10 @@ class _Trial:
         candidates = np.stack([contenders(each, steps, k) for each in beams], axis=1)
         distances = exact_distances(index.cells, rows, candidates.reshape(len(ids), -1)).reshape(candidates.shape)
         nearest = np.sort(distances)[..., :k]
+        needs_fallback = is_beyond_codes(nearest[..., -1], steps[:, None])
+        if len(again := np.flatnonzero(needs_fallback.any(axis=1))):
+            by_cells = self.fallback(*index.cells.queries(ids[again]), k).distances.astype(np.float32)
+            nearest[again] = np.where(needs_fallback[again, :, None], by_cells[:, None], nearest[again])
         return {"recalls": np.column_stack([recalls_of(nearest[:, at], farthest) for at in range(len(self.levels))])}
 
 
@@ -138,7 +151,7 @@ def _search_all(job: Job, name: str, index: GraphIndex, codes: Step, effort: Eff
     job.limit(Cost(task=min(block_bytes + 16 * MIB, size.room), index=index.n_bytes))
     if not job.executor.limits.index:
         share, block_bytes = size.room / size.threads, block_bytes + size.block * Beams.bytes_per_query(effort)
-        index = dataclasses.replace(index, window_bytes=max(LEAST_WINDOW, share / 4))
+        index = dataclasses.replace(index, window_bytes=window_bytes(share))
         batch = max(1, int((share - 2 * index.window_bytes) // block_bytes))
         job.limit(Cost(task=min(batch * block_bytes + 2 * index.window_bytes, size.room)))
     return job.map_batches(name, index.cells.n_blocks, batch, _search_blocks, index, codes, effort)

@@ -123,8 +123,7 @@ class GraphSearch:
         distances = exact_distances(cells, queries.rows, candidates, self.fallback.among)
         ids, distances = _nearest_first(candidates, distances, k)
         found = from_counts(distances.ravel(), ids.ravel(), np.full(len(ids), k), cells.n_rows)
-        blurred = distances[:, -1] < RESOLUTION * steps
-        again = np.flatnonzero(blurred | np.isinf(distances[:, -1]))
+        again = np.flatnonzero(is_beyond_codes(distances[:, -1], steps))
         if len(again):
             largest_block = int(np.diff(cells.starts).max())
             for tile in tiles(len(again), largest_block // 2):
@@ -144,6 +143,11 @@ def search_for(searched: Checkpoint, cells: Cells, among: Step | None = None) ->
     home = Checkpoint(searched.files, address["key"])
     index = GraphIndex(cells, home.step("model"), home.step(address["step"]))
     return GraphSearch(index, address["level"], by_cells)
+
+
+def is_beyond_codes(farthest: Array, steps: Array) -> Array:
+    """From each query's k-th distance: whether its beam has too few rows, or rows too near for the codes to rank."""
+    return np.asarray((farthest < RESOLUTION * steps) | np.isinf(farthest))
 
 
 def quantizer_of(model: Step) -> Quantizer:

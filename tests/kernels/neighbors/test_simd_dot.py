@@ -1,4 +1,4 @@
-"""Every variant of the SIMD inner product passes the candidate filter's tests against brute force.
+"""Every variant of the SIMD inner product passes the tests against brute force of the kernels that use it.
 
 The variant is fixed when `simd_dot` is imported, so each one is compiled and run in a process of its own.
 """
@@ -30,7 +30,7 @@ from pathlib import Path
 
 import pytest
 
-status = pytest.main([sys.argv[1], "-q", "-p", "no:cacheprovider", "--basetemp", "scratch"])
+status = pytest.main([*sys.argv[1:], "-q", "-p", "no:cacheprovider", "--basetemp", "scratch"])
 
 from mfpipe.kernels.neighbors.candidate_filter import _close
 
@@ -51,8 +51,8 @@ def test_each_variant_filters_as_brute_force_does(variant, tmp_path):
         "NUMBA_CPU_FEATURES": ",".join(f"+{feature}" for feature in features),
         "NUMBA_CACHE_DIR": str(tmp_path / "numba"),  # Empty, since a kernel loaded from a cache shows no assembly.
     }
-    tests = Path(__file__).with_name("test_candidate_filter.py")
-    command = [sys.executable, "-c", RUN_TESTS_AND_WRITE_ASSEMBLY, str(tests)]
+    tests = [str(Path(__file__).with_name(name)) for name in ("test_candidate_filter.py", "test_graph_kernels.py")]
+    command = [sys.executable, "-c", RUN_TESTS_AND_WRITE_ASSEMBLY, *tests]
     done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -48,7 +48,12 @@ def with_tight_clusters(n):
     return rows
 
 
-@pytest.mark.parametrize("metric", gpu_knn.METRICS)
+def test_hamming_distances_are_those_of_the_cpu_whichever_ties_are_kept(device):
+    found, _ = graph(ROWS > 0, metric="hamming", device=device)
+    np.testing.assert_allclose(found.data, graph(ROWS > 0, metric="hamming")[0].data, rtol=1e-6)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation"])
 def test_the_graph_is_that_of_the_exact_cpu_search(metric, device):
     rows = np.vstack([ROWS, ROWS[:30]])
     found, summary = graph(rows, metric=metric, device=device)
