@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 
-K = 12
+K = int(os.environ.get("K", 12))
 LANDMARKS = 256
 METRIC = os.environ.get("METRIC", "euclidean")
 _graph = None
@@ -36,6 +36,34 @@ def pynndescent_out_of_core(rows, width, budget_rows):
 
     found = build_knn_graph(rows, K + 1, METRIC, memory_budget_rows=int(budget_rows), build_width=int(width))
     return found[0][:, 1:]
+
+
+def ann_search(rows, width):
+    """Its NN-descent, without the pruning that only later queries would gain from."""
+    from ann_search import NNDescentIndex
+
+    index = NNDescentIndex(int(width), METRIC, delta=0.01, diversify_prob=0.0, n_trees=8).fit(rows)
+    return index.extract_knn(K, include_self=False, return_distance=False)
+
+
+def deglib(rows, edges):
+    """A graph of the rows as bytes, which each row then explores from its own place. The best are ranked exactly."""
+    import deglib
+
+    if METRIC == "cosine":
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    rows -= rows.mean(axis=0)
+    codes = np.rint(rows * (127 / np.quantile(np.abs(rows[::100]), 0.9999))).clip(-127, 127).astype(np.int8)
+    edges, threads = int(edges), os.cpu_count()
+    graph = deglib.build_from_data(
+        codes, None, edges, metric=deglib.Metric.Int8_L2, extend_k=2 * edges, thread_count=threads
+    )
+    found = graph.explore(np.arange(len(rows)), 2 * K, 64 * edges, 0.1, False, threads, return_distances=False)
+    for start in range(0, len(rows), 1024):
+        ids = found[start : start + 1024].clip(0, len(rows) - 1)
+        gaps = rows[ids] - rows[start : start + 1024, None]
+        found[start : start + 1024] = np.take_along_axis(ids, np.einsum("ijk,ijk->ij", gaps, gaps).argsort(), axis=1)
+    return found[:, :K]
 
 
 def recipe(rows, width=K + 1):

@@ -55,7 +55,7 @@ def neighbors(job: Job, partition: Checkpoint, *, n_neighbors: int, recall: floa
     cells = Cells(partition)
     k = allowed_neighbors(cells, n_neighbors)
     truth = find_ground_truth(job, cells, k, recall, seed) if cells.n_rows > SMALL and recall < 1 else None
-    if truth and cells.is_dense:
+    if truth and cells.is_dense and cells.metric not in ("manhattan", "jaccard"):  # Codes give Euclidean distances.
         trial = first_trial(job, cells, truth, k, recall)
         if trial.work > graph_work(cells.n_columns, k):
             effort = dataclasses.replace(trial.params, tolerance=truth.tolerance)

@@ -33,6 +33,7 @@ WORTH_NARROWING = 0.96  # A narrower probe gets a trial only if it is below this
 CHEAP_PROBES = 4  # Cells that a query may always search, needed or not.
 SKETCH_WIDENING = 1.1  # The first `SearchParams.widen` to try.
 OFFER_COST = 16  # The time of one exact distance, over that of the same pair in a scan.
+SKETCH_OVERHEAD = 3  # Sketches are short, so that choosing and packing cells takes longer than scanning them.
 OFFERS_PER_NEIGHBOR = 5  # Even a scan of whole rows offers each list about five times its length.
 
 
@@ -85,7 +86,7 @@ def first_trial(job: Job, cells: Cells, truth: GroundTruth, k: int, recall: floa
     whole_rows = trial.pairs_scanned  # The work of each choice, in scans of a whole row.
     filtered = (1 - saved) * trial.pairs_scanned + OFFER_COST * trial.pairs_wasted
     if widen and (manhattan or filtered <= whole_rows):
-        return dataclasses.replace(trial, work=filtered * cells.n_columns)
+        return dataclasses.replace(trial, work=SKETCH_OVERHEAD * filtered * cells.n_columns)
     return dataclasses.replace(trial, params=SearchParams(params.probe, None), work=whole_rows * cells.n_columns)
 
 

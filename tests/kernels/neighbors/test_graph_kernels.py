@@ -86,10 +86,11 @@ def test_a_beam_reaches_the_true_neighbours_whatever_the_windows(planes, toleran
 
     def search(window_rows):
         beams = Beams(encode_queries(rotated), np.arange(n), far_away, Effort(12, 1.1, 40, 16))
-        for span in itertools.cycle(tiles(n, window_rows)):
-            if beams.have_ended:
-                return beams.lists()
+        spans = itertools.cycle(tiles(n, window_rows))
+        while not beams.have_ended:
+            span = next(spans)
             beams.advance(Window(span.start, codes.digits[span], codes.terms[span], links[span]))
+        return beams.lists()
 
     lists = search(n)
     assert share_found(ids_in(lists), links[:, :8]) > 0.98

@@ -43,7 +43,6 @@ def graph(rows, store="store", **options):
     [
         pytest.param(lambda rows: rows, {"metric": "cosine"}, id="cosine"),
         pytest.param(lambda rows: rows, {"recall": 0.99, "n_neighbors": 30}, id="many", marks=pytest.mark.slow),
-        pytest.param(lambda rows: rows, {"metric": "manhattan"}, id="manhattan", marks=pytest.mark.slow),
         pytest.param(lambda rows: 1e9 + rows.astype(float), {}, id="far from the origin", marks=pytest.mark.slow),
         pytest.param(
             lambda rows: np.vstack([rows[1000:], 3 + 1e-3 * rows[:1000]]), {}, id="tight group", marks=pytest.mark.slow
@@ -53,7 +52,7 @@ def graph(rows, store="store", **options):
 def test_recall_holds_against_brute_force_and_is_reported_truly(change, options):
     rows = change(token_means(N))
     found, summary = graph(rows, **options)
-    actual = true_recall(rows, found, options.get("metric", "euclidean").replace("manhattan", "cityblock"), 1000)
+    actual = true_recall(rows, found, options.get("metric", "euclidean"), 1000)
     assert actual >= options.get("recall", 0.95)
     assert summary["recall"] == pytest.approx(actual, abs=0.015)
 
