@@ -2,17 +2,20 @@
 
 import argparse
 import compileall
+import importlib
 import tempfile
 from pathlib import Path
 
 import mfpipe
-from benchmarks import fits, floors, interfaces, judging, learned, parts, pictures, placing, readers, scale, truth, wide
 from benchmarks.harness import Bench
 
+MODULES = (
+    "cells faiss_steps fits floors interfaces judging learned parts pictures placing readers scale search truth wide"
+)
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for module in (fits, floors, interfaces, judging, learned, parts, pictures, placing, readers, scale, truth, wide)
-    for benchmark in module.BENCHMARKS
+    for module in MODULES.split()
+    for benchmark in importlib.import_module(f"benchmarks.{module}").BENCHMARKS
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -39,7 +39,7 @@ class Measured:
         )
 
 
-def measure(command, env=None, may_fail=False):
+def measure(command, env=None, may_fail=False, most_seconds=None):
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen([str(part) for part in command], stdout=out, stderr=err, env=env)
@@ -49,8 +49,9 @@ def measure(command, env=None, may_fail=False):
                 if (samples := samples + 1) % 10 == 0:
                     family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
-                if process.memory_info().rss > MOST_BYTES:
-                    print("It ran out of memory.", file=err, flush=True)
+                is_late = most_seconds and time.perf_counter() - started > most_seconds
+                if is_late or process.memory_info().rss > MOST_BYTES:
+                    print("It was stopped." if is_late else "It ran out of memory.", file=err, flush=True)
                     for member in family:
                         member.kill()
             time.sleep(0.02)
@@ -81,9 +82,10 @@ class Bench:
             measured.facts["recall"] = recall
         return measured
 
-    def peer(self, name, workload, *settings):
+    def peer(self, name, workload, *settings, k=12, most_seconds=None):
         command = [sys.executable, Path(__file__).with_name("peers.py"), name, workload.path, self.output, *settings]
-        return self._scored(measure(command, os.environ | {"METRIC": workload.metric}, may_fail=True), workload)
+        environment = os.environ | {"METRIC": workload.metric, "K": str(k)}
+        return self._scored(measure(command, environment, may_fail=True, most_seconds=most_seconds), workload)
 
     def versus(self, peers, workload, *options, axes=slice(None), settings=()):
         """Print a row for each peer. All first run on a small input, so that none pays for compiling."""

@@ -44,7 +44,7 @@ def follow(block):
 def test_single_cells():
     rng, kinds = np.random.default_rng(0), np.arange(1500) % 3
     mixtures = rng.dirichlet(np.ones(3), 1500) + np.eye(3)[kinds] / 2
-    counts = sp.csr_matrix(np.log1p(rng.poisson(mixtures @ rng.gamma(0.1, 3, (3, 400))), dtype=np.float32))
+    counts = sp.csr_matrix(rng.poisson(mixtures @ rng.gamma(0.1, 3, (3, 400))), dtype=np.float32)
     obs = pd.DataFrame(
         {"cell_type": pd.Categorical(np.array(["T", "B", "NK"])[kinds])}, [f"c{at}" for at in range(1500)]
     )
