@@ -122,7 +122,7 @@ class _Search:
 
     def listing(self) -> Listing:
         self._join_tenx_files()
-        ordered = sorted(self._found | self._aside, key=lambda path: _natural(self._sort_as.get(path, path)))
+        ordered = sorted(self._found | self._aside, key=lambda path: _natural(self._sort_as.get(path) or path))
         files = {path: self._root.beside(path) for path in ordered}
         kinds = {path: "zarr" if path in self._zarrs else by_suffix(files[path]) for path in self._found}
         papers = {path for path, kind in kinds.items() if kind in ("text", None) and _PAPERWORK.match(_base(path))}

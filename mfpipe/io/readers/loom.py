@@ -35,11 +35,11 @@ class LoomStream(Stream):
             self.name, matrix = f"{file.name}[{self._key}]", root[self._key]
             self.n_rows, self.n_columns = flat_shape(self.name, matrix.shape[::-1], dtype_of(matrix))
             require_readable(self.name, matrix)
-            corner = matrix[: self.n_columns, :1]
-            self.values_per_row = float(max(np.count_nonzero(corner), 1))
+            first_cell = matrix[:, :1]
+            self.values_per_row = max(float(np.count_nonzero(first_cell)), 1.0)
             of_cells, of_genes = (
                 _attributes(root, "col_attrs", self.n_rows),
-                _attributes(root, "row_attrs", len(corner)),
+                _attributes(root, "row_attrs", len(first_cell)),
             )
             if genes := next((name for name in _GENE_NAMES if name in of_genes), None):
                 self.columns = unique_names(read_column(root, f"row_attrs/{genes}", slice(None)).astype("T").tolist())
