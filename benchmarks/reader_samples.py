@@ -155,7 +155,7 @@ SAMPLES = {
         200_000,
         write_delta,
         "DeltaTable.to_pyarrow_table",
-        lambda path: lib("deltalake").DeltaTable(path).to_pyarrow_table(),
+        lambda path: lib("deltalake").DeltaTable(path).to_pyarrow_table(engine="datafusion"),
     ),
     "spark.parquet": (
         200_000,

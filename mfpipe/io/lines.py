@@ -70,22 +70,19 @@ def squeeze(piece: bytes) -> bytes:
     return codes[~((codes == _SPACE) & before_end)].tobytes()
 
 
-def parse_numbers(piece: bytes, types: Sequence[str | None], threads: bool) -> list[Any]:
-    """NumPy columns from lines of cells with one space between them. ValueError if a cell is not of its type.
+def parse_table(piece: bytes, types: Sequence[str | None], threads: bool) -> Any:
+    """An Arrow table from lines of cells with one space between them. ValueError if a cell is not of its type.
 
     A column whose type is None is passed over.
     """
     import pyarrow as pa
     import pyarrow.csv
 
-    from mfpipe.io.arrow_arrays import as_numpy
-
     names = [str(at) for at in range(len(types))]
     declared = {name: kind for name, kind in zip(names, types, strict=True) if kind}
-    table = pyarrow.csv.read_csv(
+    return pyarrow.csv.read_csv(
         pa.BufferReader(piece or b"\n"),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=threads),
         pyarrow.csv.ParseOptions(delimiter=" ", quote_char=False),
         pyarrow.csv.ConvertOptions(column_types=declared, include_columns=list(declared), null_values=[]),
     )
-    return [as_numpy(column) for column in table.columns]

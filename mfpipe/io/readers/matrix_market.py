@@ -10,8 +10,9 @@ import numpy as np
 from mfpipe.arrays import Array, offsets, run_of
 from mfpipe.errors import InputError
 from mfpipe.io.array_stores.reorder import Entries, corrupt, sparse_bands
+from mfpipe.io.arrow_arrays import as_numpy
 from mfpipe.io.files import File
-from mfpipe.io.lines import LONGEST_LINE, filled_lines, parse_numbers, pieces, squeeze, unzipped
+from mfpipe.io.lines import LONGEST_LINE, filled_lines, parse_table, pieces, squeeze, unzipped
 from mfpipe.io.table import Batch, Stream, flat_shape
 from mfpipe.io.views import refuse_too_wide
 
@@ -96,15 +97,15 @@ class MatrixMarketStream(Stream):
         # Integers parse faster than floats, and take half the room. But a header may promise them in vain.
         for each in [[*types[:-1], "int32"], types] if self._has_integers else [types]:
             with contextlib.suppress(ValueError):
-                return parse_numbers(piece, each, self._threads)
+                return list(map(as_numpy, parse_table(piece, each, self._threads).columns))
         tidy = squeeze(_COMMENT.sub(b"", piece) + b"\n")
         with contextlib.suppress(ValueError):
-            return parse_numbers(tidy, types, self._threads)
+            return list(map(as_numpy, parse_table(tidy, types, self._threads).columns))
         suspects = filled_lines(line, tidy)
         while len(suspects) > 1:  # Bisect, since Arrow does not say which line it refused.
             half = suspects[: len(suspects) // 2]
             try:
-                parse_numbers(b"\n".join(text for _, text in half), types, False)
+                parse_table(b"\n".join(text for _, text in half), types, False)
                 suspects = suspects[len(half) :]
             except ValueError:
                 suspects = half

@@ -11,7 +11,7 @@ from mfpipe.arrays import Array
 from mfpipe.io.array_stores.reorder import corrupt
 from mfpipe.io.columns import not_a_number, to_number
 from mfpipe.io.files import File
-from mfpipe.io.lines import filled_lines, head_lines, parse_numbers, pieces
+from mfpipe.io.lines import filled_lines, head_lines, parse_table, pieces
 from mfpipe.io.table import Batch, Fault, Stream
 
 HEAD_LINES = 100
@@ -72,13 +72,12 @@ class WordVectorStream(Stream):
 
     def _parse_quickly(self, piece: bytes, lines: list[bytes]) -> tuple[list[bytes], Array, None] | None:
         """If no word holds a space. word2vec and fastText end each line with one."""
-        from mfpipe.io.arrow_arrays import as_matrix
-
         is_padded = all(line.endswith((b" ", b" \r")) for line in lines)
         types = [None, *["double"] * self.n_columns, *([None] if is_padded else [])]
         with contextlib.suppress(ValueError):
-            rows = as_matrix(parse_numbers(piece, types, self._threads))
-            if len(rows) == len(lines):
+            table = parse_table(piece, types, self._threads)
+            if table.num_rows == len(lines):
+                rows = np.concatenate([part.to_tensor().to_numpy() for part in table.to_batches() if part.num_rows])
                 return [line[: line.index(b" ")] for line in lines], rows, None
         return None
 
