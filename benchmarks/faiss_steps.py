@@ -4,6 +4,7 @@ import time
 
 import faiss
 import numpy as np
+from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import report
@@ -68,6 +69,14 @@ def _beams(rows, codes, true_ids):
     _row("Beam search", ours, theirs, f"recall {wanted:.3f}, to {reached:.3f}")
 
 
+def _wrong_cells(sketch):
+    """In two clusters that are far apart for their size, where float32 products cancel."""
+    apart = sketch + np.float32(100) * (np.arange(len(sketch)) % 2)[:, None].astype(np.float32)
+    true = cdist(apart, apart[:256]).argmin(axis=1)
+    ours, theirs = nearest_centres(apart, apart[:256]), faiss.knn(apart, apart[:256], 1)[1][:, 0]
+    return f"wrong for {np.mean(ours != true):.0%} of rows in far clusters, to {np.mean(theirs != true):.0%}"
+
+
 def faiss_steps(bench):
     rows = np.array(np.load(phrases(bench.scratch, 250_000).path, mmap_mode="r")[:N_ROWS])
     faiss.normalize_L2(rows)
@@ -83,6 +92,7 @@ def faiss_steps(bench):
             "Nearest cell of 256",
             lambda: nearest_centres(sketch, sketch[:256]),
             lambda: faiss.knn(sketch, sketch[:256], 1),
+            _wrong_cells(sketch),
         )
         _row(
             "Scanning cells",

@@ -134,7 +134,7 @@ class Result:
 
         Parameters
         ----------
-        new : path, URL, array, sparse matrix or DataFrame
+        new : path, URL, array, sparse matrix, DataFrame or AnnData
             The rows, of shape (m, n_columns). Named columns are matched by name, and others by position.
         output : path or URL, optional
             A file to stream the answer to. Its suffix picks the format.
@@ -157,7 +157,7 @@ class Result:
 
         Parameters
         ----------
-        new : path, URL, array, sparse matrix or DataFrame
+        new : path, URL, array, sparse matrix, DataFrame or AnnData
             The rows, of shape (m, n_columns). Named columns are matched by name, and others by position.
 
         Returns
@@ -204,7 +204,7 @@ class Result:
 
         Parameters
         ----------
-        new : path, URL, array, sparse matrix or DataFrame
+        new : path, URL, array, sparse matrix, DataFrame or AnnData
             The rows, of shape (m, n_columns). Named columns are matched by name, and others by position.
 
         Returns

@@ -161,7 +161,7 @@ def _with_scale(job: Job, rows: _Pass, scale: str) -> Preprocessing:
     # Flags, sines and cosines have no units. Scaling would blow up a rare category, and bend a circle.
     n_flags = sum(map(len, ingest.manifest["facts"].get("categories", {}).values()))
     columns = np.arange(len(spread)) if steps.picks is None else steps.picks
-    angles = [] if steps.periodic is None else steps.periodic
+    angles = np.empty(0, int) if steps.periodic is None else steps.periodic
     unitless = (columns >= ingest["n_columns"] - n_flags) | np.isin(columns, angles)
     centre, spread = np.where(unitless, 0, centre), np.where(unitless, 1, spread)
     return replace(steps, centre=None if ingest["sparse"] else centre, spread=spread)

@@ -78,7 +78,9 @@ def moments_of_blocks(blocks: Iterable[Rows], diagonal: bool) -> Outputs:
 
 def total_moments(parts: Step, n_tasks: int) -> Moments:
     tasks = (task for task in range(n_tasks) if parts.read(task, "count"))
-    each = (Moments(*parts.outputs(task, "count", "mean"), parts.read_once(task, "scatter")) for task in tasks)
+    each = (
+        Moments(parts.read(task, "count"), parts.read(task, "mean"), parts.read_once(task, "scatter")) for task in tasks
+    )
     return sum(each, next(each))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mfpipe.arrays import Array, Sparse, groups
+from mfpipe.arrays import Array, Sparse, groups, offsets, run_of
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.layout.packing import steps_to_clear
 from mfpipe.kernels.neighbors.top_k import Points
@@ -60,8 +60,12 @@ def lay_out(job: Job, name: str, model: Model) -> Step:
 
 
 def finish_rows(job: Job, model: Model, layout: Step) -> Facts:
-    rows = job.map("rows", model.cells.n_blocks, _finish_block, model, layout)
-    n_lost, n_far = (sum(rows.collect(name, model.cells.n_blocks)) for name in ("n_lost", "n_far"))
+    n_blocks = model.cells.n_blocks
+    before = offsets([count or 0 for count in model.graph.blocks.collect("n_aside", n_blocks)])
+    runs = _runs_of_blocks(before, np.diff(model.cells.starts).max())
+    aside = job.map("aside", len(runs) - 1, _place_aside, model, layout, runs, keep=False)
+    rows = job.map("rows", n_blocks, _finish_block, model, layout, aside, runs, before)
+    n_lost, n_far = (sum(rows.collect(name, n_blocks)) for name in ("n_lost", "n_far"))
     notes = []
     if n_lost:
         notes.append(f"{n_lost:,} rows have no edge to a fitted row. Their coordinates are NaN.")
@@ -176,13 +180,33 @@ def _layout(model: Model, step: Step, bearings: Step | None, checked: Step) -> O
     }
 
 
-def _finish_block(model: Model, layout: Step, block: int) -> Outputs:
+def _runs_of_blocks(before: Array, block_rows: int) -> Array:
+    """Where the runs of blocks start whose rows set aside are placed together, given how many lie `before` each block.
+
+    In many dimensions even a few rows have neighbours in every block, so each task reads all the stored rows.
+    """
+    most, starts = min(block_rows / 4, before[-1] / 2), [0]
+    for block in range(1, len(before) - 1):
+        if before[block + 1] - before[starts[-1]] > most and before[block] > before[starts[-1]]:
+            starts.append(block)
+    return np.array([*starts, len(before) - 1])
+
+
+def _place_aside(model: Model, layout: Step, runs: Array, run: int) -> Outputs:
+    cells, blocks = model.cells, range(*runs[run : run + 2])
+    ids = np.concatenate([cells.starts[each] + np.flatnonzero(model.graph.piece(each) == ASIDE) for each in blocks])
+    return place_points(model, layout, *cells.queries(ids)) if len(ids) else {}
+
+
+def _finish_block(model: Model, layout: Step, placed: Step, runs: Array, before: Array, block: int) -> Outputs:
     piece = model.graph.piece(block).copy()
     coordinates = _laid_out(layout, model["fit"].step("rows").read_once(block, "coordinates"), piece)
     aside, n_far = np.flatnonzero(piece == ASIDE), 0
     if len(aside):
-        placed = place_points(model, layout, model.cells.points(block)[aside], model.cells.homes(block)[aside])
-        coordinates[aside], piece[aside], n_far = placed["embedding"], placed["piece"], placed["far"].sum()
+        run = int(run_of(runs, block))
+        own = slice(*before[block : block + 2] - before[runs[run]])
+        coordinates[aside], piece[aside], far = (each[own] for each in placed.outputs(run, "embedding", "piece", "far"))
+        n_far = far.sum()
     return {
         "coordinates": coordinates,
         "piece": np.maximum(piece, -1),
