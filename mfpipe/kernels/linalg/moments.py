@@ -6,8 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from mfpipe.arrays import Array, Rows, groups
+from mfpipe.arrays import Array, Rows, Sparse, groups, tiles
 from mfpipe.kernels.jit import compiled
+
+CACHED_ENTRIES = 2**17  # Sparse rows are multiplied in tiles of 1 MiB, since each entry is read many times.
 
 
 @dataclass(frozen=True)
@@ -18,16 +20,11 @@ class Moments:
 
     @classmethod
     def of(cls, points: Rows, diagonal: bool = False) -> Self:
-        """Sparse points are not centred first, so they lose digits in a column that is far from zero throughout."""
+        """Sparse points give only the diagonal. `SparseProducts` gives the rest."""
         n = points.shape[0]
         if not isinstance(points, np.ndarray):
             sums, squares = _column_sums(points.data, points.indices, points.shape[1])
-            mean = sums / n
-            if diagonal:
-                return cls(n, mean, squares - n * mean**2)
-            scatter = np.outer(mean, -sums)
-            _add_products(points.data, points.indices, points.indptr, scatter)
-            return cls(n, mean, scatter)
+            return cls(n, sums / n, squares - sums**2 / n)
         centred = points.astype(np.float64)
         centred -= (mean := np.ones(n) @ centred / n)
         return cls(n, mean, np.einsum("ij,ij->j", centred, centred) if diagonal else centred.T @ centred)
@@ -38,6 +35,25 @@ class Moments:
         between = step**2 if self.scatter.ndim == 1 else np.outer(step, step)
         scatter = self.scatter + other.scatter + between * (self.count * other.count / count)
         return Moments(count, self.mean + step * (other.count / count), scatter)
+
+
+class SparseProducts:
+    """Sums XᵀX over sparse rows, entry by entry. They are not centred, so a steady column far from 0 loses digits."""
+
+    def __init__(self, n_columns: int) -> None:
+        self._count, self._sums, self._upper = 0, np.zeros(n_columns), np.zeros((n_columns, n_columns))
+
+    def add(self, rows: Sparse) -> None:
+        """Their columns must be sorted."""
+        self._count += rows.shape[0]
+        self._sums += _column_sums(rows.data, rows.indices, rows.shape[1])[0]
+        for tile in tiles(rows.shape[0], CACHED_ENTRIES * rows.shape[0] // max(rows.nnz, 1)):
+            _add_products(rows.data, rows.indices, rows.indptr[tile.start : tile.stop + 1], self._upper)
+
+    def moments(self) -> Moments:
+        scatter, mean = self._upper + np.triu(self._upper, 1).T, self._sums / self._count
+        scatter -= self._count * np.outer(mean, mean)
+        return Moments(self._count, mean, scatter)
 
 
 def moments_by_piece(points: Array, piece: Array, diagonal: bool = False) -> Array:
@@ -75,16 +91,16 @@ def _column_sums(values: Array, columns: Array, n_columns: int) -> tuple[Array, 
 
 @compiled
 def _add_products(values: Array, columns: Array, starts: Array, products: Array) -> None:
-    """Add XᵀX to the symmetric `products`, for CSR rows X with sorted columns.
+    """Add XᵀX to the upper triangle of `products`, for the CSR rows X between `starts`.
 
     It goes column by column, so that the row of `products` that is being summed stays in the processor's cache.
     """
     n_columns = len(products)
     bounds = np.zeros(n_columns + 1, np.int64)
-    for column in columns:
+    for column in columns[starts[0] : starts[-1]]:
         bounds[column + 1] += 1
     bounds = np.cumsum(bounds)
-    tails, filled = np.empty((len(values), 2), np.uint32), bounds.copy()  # Each entry, and the end of its row.
+    tails, filled = np.empty((bounds[-1], 2), np.uint32), bounds.copy()  # Each entry, and the end of its row.
     for row in range(len(starts) - 1):
         for entry in range(starts[row], starts[row + 1]):
             tails[filled[columns[entry]], 0], tails[filled[columns[entry]], 1] = entry, starts[row + 1]
@@ -95,6 +111,3 @@ def _add_products(values: Array, columns: Array, starts: Array, products: Array)
             weight = np.float64(values[tails[tail, 0]])
             for entry in range(np.uint64(tails[tail, 0]), np.uint64(tails[tail, 1])):
                 sums[np.uint32(columns[entry])] += weight * values[entry]
-    for column in range(n_columns):
-        for other in range(column):
-            products[column, other] = products[other, column]

@@ -8,7 +8,7 @@ import numpy as np
 from mfpipe.arrays import Array, Rows, Sparse, dense, tiles
 from mfpipe.execution import MIB, Cost, Job
 from mfpipe.execution.threads import single_threaded
-from mfpipe.kernels.linalg.moments import Moments
+from mfpipe.kernels.linalg.moments import Moments, SparseProducts
 from mfpipe.kernels.linalg.projection import Projection
 from mfpipe.solvers.eigen.lanczos import Accuracy, Eigenproblem, largest_eigenpairs
 from mfpipe.solvers.eigen.vectors import InMemory
@@ -67,12 +67,19 @@ def projection(principal: Step) -> Projection:
 
 def moments_of_blocks(blocks: Iterable[Rows], diagonal: bool) -> Outputs:
     """One task's part of the moments, for `total_moments`."""
-    total = None
-    for rows in blocks:
-        stays_sparse = not isinstance(rows, np.ndarray) and (diagonal or _is_thin(rows))
-        for tile in tiles(rows.shape[0], rows.shape[0] if stays_sparse else max(2**19 // rows.shape[1], 512)):
-            part = Moments.of(rows if stays_sparse else dense(rows[tile]), diagonal)
+    total, products = None, None
+    for rows in (rows for rows in blocks if rows.shape[0]):
+        is_sparse = not isinstance(rows, np.ndarray)
+        if is_sparse and not diagonal and _is_thin(rows):
+            products = products or SparseProducts(rows.shape[1])
+            products.add(rows)
+            continue
+        is_whole = is_sparse and diagonal
+        for tile in tiles(rows.shape[0], rows.shape[0] if is_whole else max(2**19 // rows.shape[1], 512)):
+            part = Moments.of(rows if is_whole else dense(rows[tile]), diagonal)
             total = total + part if total else part
+    if products:
+        total = total + products.moments() if total else products.moments()
     return vars(total) if total else {}
 
 

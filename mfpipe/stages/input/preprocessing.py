@@ -51,7 +51,7 @@ class Preprocessing:
         if self.picks is not None:
             rows = rows[:, self.picks]
         if totals is not None:
-            rows = _like(rows, np.log1p(buffers(divide_rows(rows, totals))[0]))
+            rows = _like(rows, np.log(1 + buffers(divide_rows(rows, totals))[0]))  # log1p is not vectorised.
         if self.centre is not None:
             rows = np.subtract(dense(rows), self.centre, out=np.empty(rows.shape, rows.dtype), casting="same_kind")
         if self.spread is not None:
@@ -94,7 +94,9 @@ def periodic_columns(layout: Layout, wanted: list[str] | None) -> list[int]:
 
 
 def row_totals(rows: Rows) -> Array:
-    return np.asarray(rows.sum(axis=1, dtype=np.float64))
+    if isinstance(rows, np.ndarray):
+        return np.asarray(rows.sum(axis=1, dtype=np.float64))
+    return np.asarray(rows @ np.ones(rows.shape[1], rows.dtype), np.float64)  # SciPy's own sum copies the rows.
 
 
 def divide_rows(rows: Rows, divisors: Array) -> Rows:

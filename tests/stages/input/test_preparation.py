@@ -19,7 +19,7 @@ import mfpipe
 from mfpipe.arrays import dense
 from mfpipe.errors import InputError
 from mfpipe.execution import Monitor
-from mfpipe.kernels.linalg.moments import Moments
+from mfpipe.kernels.linalg.moments import Moments, SparseProducts
 from mfpipe.pipeline.update import update_result
 from mfpipe.settings import UpdateOptions
 from mfpipe.store import Store
@@ -291,5 +291,7 @@ def test_options_that_clash_are_refused(people, options, words):
 def test_the_covariance_of_sparse_rows_is_numpys(n, width, density, seed):
     rows = sp.random_array((n, width), density=density, rng=seed, dtype=np.float32).tocsr()
     centred = rows.toarray() - rows.toarray().mean(axis=0, dtype=float)
-    np.testing.assert_allclose(Moments.of(rows).scatter, centred.T @ centred, atol=1e-12)
+    products = SparseProducts(width)
+    products.add(rows[: n // 2]), products.add(rows[n // 2 :])
+    np.testing.assert_allclose(products.moments().scatter, centred.T @ centred, atol=1e-12)
     np.testing.assert_allclose(Moments.of(rows, diagonal=True).scatter, (centred**2).sum(axis=0), atol=1e-12)
