@@ -18,7 +18,7 @@ from tests.helpers import command
 
 K, RECALL, N_QUERIES = 15, 0.95, 1000
 # Each peer's settings, cheapest first: the length of its lists, or its edges for each row.
-LADDERS = {"pynndescent": (16, 20, 26, 32, 40, 52), "ann_search": (16, 20, 24, 32, 40), "deglib": (12, 20, 32, 48)}
+LADDERS = {"pynndescent": (16, 20, 26, 32, 36, 40, 52), "ann_search": (16, 20, 24, 32, 40), "deglib": (12, 20, 32, 48)}
 
 
 def _recall_judge(workload):
@@ -98,20 +98,20 @@ def search(bench):
         (phrases(bench.scratch, 250_000), (32, 24, 32)),
         (contexts(bench.scratch, 250_000), (16, 16, 12)),
         (patches(bench.scratch, 500_000), (16, 16, 12)),
-        (untuned(bench.scratch, "tokens"), (40, 24, 32)),
+        (untuned(bench.scratch, "tokens"), (40, 32, 32)),
     ):
         _versus(bench, workload, dict(zip(LADDERS, rungs, strict=True)))
 
 
 def search_1m(bench):
     _warm_up(bench, ["pynndescent"])
-    _versus(bench, phrases(bench.scratch, 10**6), {"pynndescent": 32, "ann_search": 24})
+    _versus(bench, phrases(bench.scratch, 10**6), {"pynndescent": 36})
 
 
 def search_growth(bench):
     _warm_up(bench)
     before = None
-    for n in (250_000, 10**6, 4 * 10**6):
+    for n in (10**6, 4 * 10**6):
         workload = phrases(bench.scratch, n)
         ours = _ours(bench, workload, _recall_judge(workload))
         report(workload.name, ours, f"{ours.seconds / before.seconds:.1f}x the time" if before else "")
