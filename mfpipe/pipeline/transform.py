@@ -97,7 +97,8 @@ def apply(runner: Runner, fitted: Fitted, opened: Source, stage: Stage) -> None:
     """Take an input in, and run one stage over it with the fitted model."""
     model = dataclasses.replace(fitted, store=Store.at(fitted.store.url)).model  # Read afresh, as on a retry.
     runner.require_method(fitted.summary["method"])
-    runner.context = {name: model[name] for name in ("partition", "fit", "extend")} | {"model": model}
+    sized = ("partition", "neighbors", "fit", "extend")  # These say how much memory the model takes.
+    runner.context = {name: model[name] for name in sized if name in model.checkpoints} | {"model": model}
     options, given = fitted.options, fitted.pointer["settings"]
     from_fit = {name: value for name, value in options.items() if name not in InputOptions.model_fields} | {
         "n_components": fitted.summary["n_components"],

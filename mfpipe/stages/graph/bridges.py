@@ -5,6 +5,7 @@ where the density steps down, the first rows on the thin side look like strays, 
 """
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,6 +17,7 @@ from mfpipe.solvers.graph.components import Components
 from mfpipe.stages.graph.strays import CURVE, NEAREST, Pruned
 from mfpipe.stages.graph.symmetrize import with_edges
 from mfpipe.stages.neighbors.graph_search import AnySearch
+from mfpipe.stages.neighbors.pooling import blocks_per_task, pooled_nearest
 from mfpipe.store import Outputs, Step
 
 WIDER = 4  # A row at a gap is searched again for this many times as many neighbours.
@@ -40,7 +42,8 @@ def bridged(
     """
     n_blocks, few = lists.n_blocks, min(k, NEAREST)
     is_curve = k >= 2 and pruned.dimension < CURVE
-    found = job.map("gaps", n_blocks, _across_gaps, lists, pruned, components, search, k, is_curve, keep=False)
+    given = lists, pruned, components, search, k, is_curve
+    found = job.map_batches("gaps", n_blocks, blocks_per_task(search), _across_gaps, *given)
     counts: Counter[Pair] = Counter((a, b) for pairs in found.collect("pairs", n_blocks) for a, b in pairs.tolist())
     haze = _haze(found, n_blocks, counts, components.sizes, few) if pruned.strict else set()
     side_by_side = {pair for pair, count in counts.items() if is_curve and count > 3 * WIDER * k}
@@ -52,23 +55,35 @@ def bridged(
 
 
 def _across_gaps(
-    lists: BlockedMatrix, pruned: Pruned, components: Components, search: AnySearch, k: int, is_curve: bool, block: int
-) -> Outputs:
+    lists: BlockedMatrix,
+    pruned: Pruned,
+    components: Components,
+    search: AnySearch,
+    k: int,
+    is_curve: bool,
+    blocks: list[int],
+) -> Iterator[Outputs]:
     """Edges to other components, from every row of a curve, or else from the rows that lost a near neighbour."""
-    cells, own, few = search.cells, components.of_block(block), min(k, NEAREST)
-    sizeable, scales = components.sizes > few, pruned.scales
-    near_radius = scales.read(block, "near_radius")
-    lost_a_neighbor = _count_within(pruned.edges.block(block), near_radius) < _count_within(
-        lists.block(block), near_radius
-    )
-    asking = np.flatnonzero(sizeable[own] & (lost_a_neighbor | is_curve))
-    wide_lists = search.nearest(
-        cells.points(block)[asking], cells.homes(block)[asking], WIDER * (k if is_curve else few)
-    )
+    few = min(k, NEAREST)
+    sizeable = components.sizes > few
+
+    def at_a_gap(block: int) -> Array:
+        radii = pruned.scales.read(block, "near_radius")
+        lost_a_neighbor = _count_within(pruned.edges.block(block), radii) < _count_within(lists.block(block), radii)
+        return np.flatnonzero(sizeable[components.of_block(block)] & (lost_a_neighbor | is_curve))
+
+    for found in pooled_nearest(search, blocks, at_a_gap, WIDER * (k if is_curve else few)):
+        yield _crossing_edges(pruned.scales, components, sizeable, is_curve, *found)
+
+
+def _crossing_edges(
+    scales: Step, components: Components, sizeable: Array, is_curve: bool, block: int, asking: Array, wide_lists: Sparse
+) -> Outputs:
+    own = components.of_block(block)
     rows, theirs = asking[entry_rows(wide_lists)], components.of_rows(wide_lists.indices)
     longest = np.inf if is_curve else LONGEST_BRIDGE * scales.read(block, "spacing")[rows]
     crossing = keep_entries(wide_lists, (own[rows] != theirs) & sizeable[theirs] & (wide_lists.data <= longest))
-    no_edges = sp.csr_array((len(own), cells.n_rows), dtype=np.float32)
+    no_edges = sp.csr_array((len(own), wide_lists.shape[1]), dtype=np.float32)
     across = replace_rows(no_edges, asking, leading_entries(crossing, BRIDGE_EDGES))
     starts = np.flatnonzero(np.diff(across.indptr))
     inverse_dimensions = np.bincount(own, scales.read(block, "inverse_dimension"), len(sizeable))

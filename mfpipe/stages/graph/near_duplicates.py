@@ -1,14 +1,16 @@
 """Set near-duplicates aside, so that they do not crowd real neighbours out of the lists."""
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
-from mfpipe.arrays import entry_rows, keep_entries, replace_rows
+from mfpipe.arrays import Array, Sparse, entry_rows, keep_entries, replace_rows
 from mfpipe.execution import Job
 from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.stages.neighbors.clumps import NEARNESS
 from mfpipe.stages.neighbors.graph_search import AnySearch
+from mfpipe.stages.neighbors.pooling import blocks_per_task, pooled_nearest
 from mfpipe.store import Outputs, Step
 
 
@@ -36,7 +38,7 @@ def without_near_duplicates(
 def searched_again(job: Job, name: str, lists: BlockedMatrix, search: AnySearch, marks: Step, k: int) -> BlockedMatrix:
     """Lists among the rows that `marks` calls eligible. Only the rows that named another are searched for."""
     among = search.restricted(marks)
-    step = job.map(name, lists.n_blocks, _search_again, lists, among, marks, k, keep=False)
+    step = job.map_batches(name, lists.n_blocks, blocks_per_task(search), _search_again, lists, among, marks, k)
     return BlockedMatrix(step, "lists", lists.starts)
 
 
@@ -56,9 +58,14 @@ def _mark(lists: BlockedMatrix, earlier: Step | None, tolerance: float, block: i
     return {"eligible": eligible, "n_new": len(duplicates), "n_twins": np.sum(~eligible)}
 
 
-def _search_again(lists: BlockedMatrix, search: AnySearch, marks: Step, k: int, block: int) -> Outputs:
-    edges, eligible = lists.block(block), marks.read(block, "eligible")
-    edges = keep_entries(edges, eligible[entry_rows(edges)])
-    crowded = np.unique(entry_rows(edges)[~marks.gather("eligible", lists.starts, edges.indices)])
-    fresh = search.nearest(search.cells.points(block)[crowded], search.cells.homes(block)[crowded], k)
-    return {"lists": replace_rows(edges, crowded, fresh)}
+def _search_again(lists: BlockedMatrix, search: AnySearch, marks: Step, k: int, blocks: list[int]) -> Iterator[Outputs]:
+    def edges_of(block: int) -> Sparse:
+        edges = lists.block(block)
+        return keep_entries(edges, marks.read(block, "eligible")[entry_rows(edges)])
+
+    def crowded(block: int) -> Array:
+        edges = edges_of(block)
+        return np.unique(entry_rows(edges)[~marks.gather("eligible", lists.starts, edges.indices)])
+
+    for block, positions, fresh in pooled_nearest(search, blocks, crowded, k):
+        yield {"lists": replace_rows(edges_of(block), positions, fresh)}

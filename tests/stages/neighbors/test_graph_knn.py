@@ -13,7 +13,7 @@ from mfpipe.execution.cost import Limits
 from mfpipe.pipeline.fit import neighbor_graph
 from mfpipe.settings import GraphOptions
 from mfpipe.stages.neighbors import graph_knn, knn
-from mfpipe.stages.neighbors.graph_search import GraphSearch, search_for
+from mfpipe.stages.neighbors.graph_search import GraphIndex, GraphSearch, search_for
 from mfpipe.store import Store
 from tests.helpers import interrupted, true_recall
 
@@ -76,8 +76,9 @@ def test_an_interrupted_search_resumes_to_the_same_bits():
     np.testing.assert_array_equal(resumed, mfpipe.embed(rows, n_landmarks=16).to_numpy())
 
 
-def test_new_rows_are_searched_through_the_stored_graph():
+def test_new_rows_are_searched_through_the_stored_graph(monkeypatch):
     rows, new = token_means(N), token_means(500, seed=1)
+    rows[-200:] = rows[:200] + 1e-6  # Near-duplicates, so that the rows around them are searched for again.
     result = mfpipe.embed(rows, n_landmarks=16, store="store")
     model = result._fitted.model
     points, homes = model.cells.locate(new)
@@ -86,5 +87,9 @@ def test_new_rows_are_searched_through_the_stored_graph():
     assert isinstance(search, GraphSearch)
     found = search.nearest(points[order], homes[order], 12).data.reshape(-1, 12)
     assert (found <= np.sort(cdist(new[order], rows))[:, 11:12] * (1 + 1e-6)).mean() > 0.93
-    fitted = result.to_numpy()
+    assert result.summary["n_near_duplicates"] == 200
+
+    fitted, reads, window = result.to_numpy(), [], GraphIndex._window
+    monkeypatch.setattr(GraphIndex, "_window", lambda *given: reads.append(1) or window(*given))
     np.testing.assert_allclose(result.transform(rows[:300]), fitted[:300], atol=1e-4 * fitted.std())
+    assert len(reads) == 1  # The index is held, and not read again for each wave.
