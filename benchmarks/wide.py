@@ -48,7 +48,9 @@ def wide(bench):
     for workload in (roll(bench.scratch, 10**6, 64), fashion(bench.scratch, 70_000), *others):
         width = WIDTHS.get(workload.name, 13)
         ratios["Isomap, against the recipe"][workload.name] = bench.versus("recipe", workload, settings=[width])
-    for workload in (each for each in others if each.name in WIDTHS):
+    for workload in (
+        each for each in others if each.name in ("windows", "clusters", "thick")
+    ):  # `search` has the tokens.
         for peer, ratio in _graphs(bench, workload):
             ratios[peer][workload.name] = ratio
     _draw(ratios)

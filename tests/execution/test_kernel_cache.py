@@ -58,6 +58,7 @@ def edit(name, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+@pytest.mark.slow
 def test_a_kernel_is_compiled_again_only_when_something_that_it_uses_changes():
     assert run() == "102 compiled"
     edit("numbers.py", "UNUSED = 7", "UNUSED = 8")
@@ -70,6 +71,7 @@ def test_a_kernel_is_compiled_again_only_when_something_that_it_uses_changes():
     assert run() == "205 compiled"
 
 
+@pytest.mark.slow
 def test_where_nothing_is_writable_a_kernel_is_loaded_or_else_compiled():
     run()
     assert run(READ_ONLY) == "102 loaded"
@@ -77,6 +79,7 @@ def test_where_nothing_is_writable_a_kernel_is_loaded_or_else_compiled():
     assert run(READ_ONLY) == "102 compiled"
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_replaced():
     run()
     (index,) = Path("toy").rglob("*.nbi")

@@ -91,6 +91,7 @@ def test_bad_input_exits_with_2_and_harms_nothing(arguments, message, roll, roll
     assert os.listdir("mine.zarr") == ["notes"]
 
 
+@pytest.mark.slow
 def test_a_fits_config_file_serves_the_commands_that_follow(roll_file):
     Path("job.toml").write_text(
         'source = "roll.npy"\nstore = "s"\noutput = "out.npy"\nmethod = "pca"\ncron = "0 2 * * *"\n'

@@ -119,6 +119,7 @@ def test_batches_from_sorted_rows_are_well_mixed_and_held_out_rows_are_in_none(m
     assert min(batch.std() for batch in one_pass) > 2300
 
 
+@pytest.mark.slow
 def test_a_device_that_is_not_there_is_named(roll_file):
     done = cli("run", roll_file, "--method", "vae", "--device", "cuda:99")
     assert done.returncode == 2

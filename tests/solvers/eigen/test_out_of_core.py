@@ -63,6 +63,7 @@ def test_large_pieces_are_split_and_small_ones_bundled(roll):
     np.testing.assert_allclose(found.embedding[:], expected, atol=1e-3 * expected.std())
 
 
+@pytest.mark.slow
 def test_a_split_solve_that_is_cut_off_or_damaged_ends_in_the_same_bits(roll):
     def damage(attempt):
         if attempt == 3:

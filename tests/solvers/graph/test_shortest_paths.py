@@ -39,6 +39,7 @@ def test_isomap_its_new_rows_and_its_scores_are_the_same_bits_in_parts(roll):
     assert scores["residual_variance"] == whole.evaluate()["residual_variance"]
 
 
+@pytest.mark.slow
 def test_rounds_that_are_cut_off_resume(roll):
     with paths_in_parts(800, 32):
         found, attempts = interrupted(roll[0], 9, "paths", block_rows=400, n_landmarks=40)

@@ -95,6 +95,7 @@ def test_a_grid_full_of_ties_scores_perfectly():
     assert found["pca"]["trustworthiness"] == found["pca"]["continuity"] == 1
 
 
+@pytest.mark.slow
 def test_labels_are_not_embedded_and_give_knn_accuracy():
     rows, labels = load_digits(return_X_y=True)
     pd.DataFrame(rows[:600]).add_prefix("p").assign(digit=labels[:600]).to_csv("digits.csv", index=False)
@@ -166,6 +167,7 @@ def test_every_method_can_be_scored_with_rows_missing(method, roll):
     assert all(0 < found[name] <= 1 for name in ("trustworthiness", "continuity", "knn_accuracy"))
 
 
+@pytest.mark.slow
 def test_compare_searches_once_and_recommends_a_k_without_short_circuits(roll):
     np.save("rows.npy", roll[0][:2000])
     found = cli_json("compare", "rows.npy", "--method", "isomap,ltsa,pca", "--n-neighbors", "2,10,60", "--seed", "0,1")
