@@ -1,6 +1,7 @@
 """Shortest paths on a graph that is cut into parts."""
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
