@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from mfpipe.errors import InputError
+from mfpipe.io.choose_reader import IN_MEMORY, OPTIONS_OF, is_given, kind_of_object, open_file, open_object
 from mfpipe.io.columns import quoted
 from mfpipe.io.files import File, public
 from mfpipe.io.formats import format_of
-from mfpipe.io.opening import IN_MEMORY, OPTIONS_OF, is_given, kind_of_object, open_file, open_object
 from mfpipe.io.shards import Listing, find_shards, list_shards
 from mfpipe.io.table import Layout, Stream, Table
 from mfpipe.io.transposed import NotTransposableError

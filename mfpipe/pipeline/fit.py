@@ -59,8 +59,12 @@ def fit_with(
     """With an `earlier` result on the same columns, the new coordinates are turned onto that one's."""
     runner.require_method(settings.method)
     stamps = {address_of(file.url) or "": file.stamp() for file in opened.files}  # Before the files are read.
-    settings = _as_before(runner.store, source, settings, is_refit=earlier is not None)
-    counts = take_in(runner, opened, settings, stages)
+    counts = take_in(runner, opened, as_before(runner.store, source, settings, is_refit=earlier is not None), stages)
+    if earlier and earlier.found_raw_counts and settings.normalize == "auto" and runner.options["normalize"] == "none":
+        raise InputError(
+            f"{opened.name} no longer holds only raw counts, as it did when it was fitted. Take out the shards that do "
+            "not, or pass --normalize none to embed them all as they are."
+        )
     origin = {"address": address_of(source), "content": content_hash(runner.options["survey"])}
     _refuse_to_replace(runner.store, settings, origin)
     if earlier and _can_place(earlier, runner.checkpoints["ingest"], settings):
@@ -101,7 +105,7 @@ def _can_place(earlier: Fitted, ingest: Checkpoint, settings: Settings) -> bool:
     return same_columns and (settings.invalid != "impute" or Preparation(earlier.model["prepare"]).imputes)
 
 
-def _as_before(store: Store, source: Any, settings: Settings, is_refit: bool) -> Settings:
+def as_before(store: Store, source: Any, settings: Settings, is_refit: bool) -> Settings:
     """A schedule must go on as it began. So a source that has been fitted unscaled is not refused for its units, and a
     refit does not start to normalise what the fit took as it was."""
     try:

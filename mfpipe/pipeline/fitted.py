@@ -82,6 +82,11 @@ class Fitted:
         return unprepared | self.pointer["settings"] | settled
 
     @property
+    def found_raw_counts(self) -> bool:
+        """Whether it normalised its input unasked."""
+        return bool(self.options["normalize"] == "counts" and self.pointer["settings"]["normalize"] == "auto")
+
+    @property
     def summary(self) -> dict[str, Any]:
         return self.pointer["summary"] | {"store": self.store.url, "path": self.address("embedding")}
 

@@ -99,13 +99,14 @@ def apply(runner: Runner, fitted: Fitted, opened: Source, stage: Stage) -> None:
     runner.require_method(fitted.summary["method"])
     sized = ("partition", "neighbors", "fit", "extend")  # These say how much memory the model takes.
     runner.context = {name: model[name] for name in sized if name in model.checkpoints} | {"model": model}
-    options, given = fitted.options, fitted.pointer["settings"]
+    options = fitted.options
     from_fit = {name: value for name, value in options.items() if name not in InputOptions.model_fields} | {
         "n_components": fitted.summary["n_components"],
         "categories": _categories(fitted),
+        "fitted_id_column": fitted.summary["id_column"],
         "fitted_dense": not model["prepare"]["sparse"],
         "fitted_bits": model["ingest"].manifest["facts"].get("bits"),
-        "fitted_raw": options["normalize"] == "counts" and given["normalize"] == "auto",
+        "fitted_raw": fitted.found_raw_counts,
     }
     if stage is inverse:  # Any finite coordinates are valid.
         from_fit |= {"metric": "euclidean", "normalize": "none", "periodic": None}

@@ -1,1 +1,1 @@
-"""One module for each input format. `io.formats` recognises a file, and `io.sources` opens it."""
+"""One module for each input format. `io.formats` recognises a file, and `io.choose_reader` opens it."""

@@ -218,7 +218,7 @@ def _write_h5ad(path: Path, table: OutputTable) -> None:
             _fill(tag(stored, "string-array" if dtype.kind == "O" else "array", "0.2.0"), table.parts(column))
 
     def in_numpy(column: Kept) -> Callable[[int], Array]:
-        """Numbers with a gap become floats, as in pandas."""
+        """Numbers with a gap become floats, as in pandas, or text if that would round them."""
         typed = _typed(table, column, PLAIN_TYPES, str)
 
         def block_of(block: int) -> Array:
@@ -226,6 +226,11 @@ def _write_h5ad(path: Path, table: OutputTable) -> None:
             has_gap = values.null_count and values.type != "string"
             return np.asarray((values.cast("double") if has_gap else values).to_numpy(zero_copy_only=False))
 
+        try:
+            for block in range(table.n_blocks) if column.type_name else ():
+                block_of(block)
+        except ValueError:
+            return in_numpy(Kept(column.cells, None))
         return block_of
 
     def nest(parent: Any, name: str, values: dict[str, Any]) -> Any:

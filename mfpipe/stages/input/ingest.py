@@ -112,6 +112,7 @@ def survey(job: Job, table: Table, options: dict[str, Any]) -> tuple[dict[str, A
         "bits": bits,
         "id_type": ids is not None and ids.dtype.kind == "T" and table.id_type,
         "kept": [[title, table.text_columns[title]] for title in _kept(table, options)],
+        "highly_variable": options.get("top_columns") == "highly_variable" and table.highly_variable,
         "categories": getattr(table, "categories", None),
         "validity": n_invalid and validity != Validity(options["metric"]) and asdict(validity),
     }
@@ -124,7 +125,8 @@ def _could_impute(options: dict[str, Any]) -> bool:
 
 
 def _kept(table: Table, options: dict[str, Any]) -> list[str]:
-    return [title for title in options["keep"] or () if title != table.id_column]
+    """The ids go along anyway. New rows must have the same kept columns as the fit, whatever names them."""
+    return [title for title in options["keep"] or () if title != options.get("fitted_id_column", table.id_column)]
 
 
 def _survey_blocks(
@@ -132,7 +134,8 @@ def _survey_blocks(
 ) -> tuple[int, list[dict[str, Any]], BitLayout | None]:
     """The rows in a block, what each block holds, and the layout of the bits if the metric compares those."""
     shape, metric = (table.n_rows, table.n_columns, row_width(table)), options["metric"]
-    rules = {name: options.get(name, "none") for name in ("metric", "invalid", "keep", "normalize", "scale")}
+    rules = {name: options.get(name, "none") for name in ("metric", "invalid", "normalize", "scale")}
+    rules |= {"periodic": options.get("periodic"), "keep": _kept(table, options)}
 
     def check(block_rows: int) -> list[dict[str, Any]]:
         return job.ask("check", math.ceil(table.n_rows / block_rows), _survey_block, table, block_rows, rules)
@@ -254,7 +257,7 @@ def _survey_block(table: Table, block_rows: int, options: dict[str, Any], block:
     found: dict[str, Any] = {}
     if validity.metric in BIT_METRICS:
         found["bits"] = count_bits(rows)  # While the rows still have their own dtype.
-    if kept := _kept(table, options):
+    if kept := options["keep"]:
         texts = table.texts(*span)
         found["kept"] = [hash_ids(texts[title]) for title in kept]
     rows, hasher = as_floats(rows), hashlib.sha256()

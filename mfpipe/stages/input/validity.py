@@ -13,10 +13,13 @@ class Validity:
     metric: str
     imputes: bool = False  # Missing cells will be filled in, unless a row has no others.
     needs_counts: bool = False
+    moves_origin: bool = False  # Of dense rows, so that a row of zeros will have a direction.
 
     @classmethod
     def under(cls, options: dict[str, Any]) -> Self:
-        return cls(options["metric"], options["invalid"] == "impute", options.get("normalize") in ("counts", "tfidf"))
+        needs_counts = options.get("normalize") in ("counts", "tfidf")
+        moves_origin = bool(options.get("periodic")) or options.get("scale") in ("standard", "robust")
+        return cls(options["metric"], options["invalid"] == "impute", needs_counts, moves_origin)
 
     def invalid_rows(self, rows: Rows) -> Array:
         invalid, values = np.zeros(rows.shape[0], bool), buffers(rows)[0]
@@ -25,7 +28,7 @@ class Validity:
             invalid |= _count_by_row(rows, ~finite) >= (rows.shape[1] if self.imputes else 1)
         if self.needs_counts and (negative := (values < 0) & finite).any():
             invalid |= _count_by_row(rows, negative) > 0
-        if self.metric in ("cosine", "correlation"):
+        if self.metric in ("cosine", "correlation") and not (self.moves_origin and isinstance(rows, np.ndarray)):
             low, high = dense(rows.min(axis=1)), dense(rows.max(axis=1))
             invalid |= (low == high) & ((high == 0) | (self.metric == "correlation"))
         return invalid

@@ -20,8 +20,9 @@ from mfpipe.arrays import dense
 from mfpipe.errors import InputError
 from mfpipe.execution import Monitor
 from mfpipe.kernels.linalg.moments import Moments, SparseProducts
+from mfpipe.pipeline.plan import plan
 from mfpipe.pipeline.update import update_result
-from mfpipe.settings import UpdateOptions
+from mfpipe.settings import Settings, UpdateOptions
 from mfpipe.store import Store
 from tests.helpers import angle, cli, statuses
 
@@ -140,6 +141,8 @@ def test_a_files_own_variable_genes_are_normalised_by_the_totals_of_all():
     totals = counts.toarray().sum(axis=1, keepdims=True)
     expected = np.log1p(counts.toarray() / totals * np.median(totals))[:, marked]
     np.testing.assert_allclose(prepared("marked.h5ad", top_columns="highly_variable"), expected, atol=1e-5)
+    cells_of(counts, highly_variable=np.roll(marked, 1)).write_h5ad("marked.h5ad")
+    assert not np.allclose(prepared("marked.h5ad", top_columns="highly_variable"), expected)
     with pytest.raises(InputError, match="marks no column"):
         prepared(counts, top_columns="highly_variable")
 
@@ -231,8 +234,38 @@ def test_a_schedule_with_an_unprepared_fit_goes_on(people):
     assert update(method="pca")["n_placed"] == 200
     with pytest.raises(InputError, match="refit"):
         update(method="pca", scale="standard")
-    assert update(method="pca", refit=True)["fitted"]
+    assert plan("shards", store, Settings(method="pca"), Monitor())["fits"]
+    assert update(method="pca", normalize="auto", refit=True)["fitted"]
+    assert update(method="pca", normalize="auto")["n_placed"] == 0
     np.testing.assert_allclose(mfpipe.open("store").fitted_rows(), people)
+
+
+def test_a_refit_does_not_stop_normalising_for_one_logged_shard():
+    Path("shards").mkdir()
+    cells_of(counts_of(300, 60)[0]).write_h5ad("shards/0.h5ad")
+    update(method="pca")
+    cells_of(counts_of(50, 60)[0].log1p()).write_h5ad("shards/1.h5ad")
+    assert len(update(method="pca")["waiting"]) == 1
+    with pytest.raises(InputError, match="no longer holds only raw counts"):
+        update(method="pca", refit=True)
+
+
+def test_a_kept_column_stays_kept_in_a_shard_where_it_could_name_the_rows(people):
+    Path("shards").mkdir()
+    people.insert(0, "town", ["Oslo", "Bern"] * (N // 2))
+    people["reply_to"] = pd.array([None, *range(2**60, 2**60 + N - 1)], "Int64")
+    for number, part in enumerate((people[:-2], people[-2:])):
+        part.to_parquet(f"shards/{number}.parquet", index=False)
+        update(method="pca", scale="standard", keep="town,reply_to")
+    mfpipe.open("store").export("out.h5ad")
+    found = anndata.read_h5ad("out.h5ad").obs
+    assert list(found["town"]) == list(people["town"])
+    assert found["reply_to"].iloc[-1] == str(2**60 + N - 2)
+
+
+def test_a_row_of_zeros_has_a_direction_once_it_is_centred(people):
+    people.iloc[0] = 0
+    assert np.linalg.norm(prepared(people, scale="standard", metric="cosine")[0]) == pytest.approx(1)
 
 
 def test_asking_for_no_preparation_reuses_a_plain_fit(roll):
