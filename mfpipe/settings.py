@@ -2,9 +2,7 @@
 
 import difflib
 import os
-import tomllib
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -400,11 +398,3 @@ class GcOptions(Options):
 class DemoOptions(Options):
     rows: int = Field(50_000, ge=500, le=5_000_000, description="Rows on the roll.")
     method: MethodName = Field("isomap", description="The embedding method.")
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    """The options in a TOML file."""
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot read this TOML file: {error}") from None

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import os
+import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -11,7 +12,7 @@ from cyclopts import Parameter
 from pydantic.fields import FieldInfo
 
 from mfpipe.errors import InputError
-from mfpipe.settings import DEFAULT_STORE, Options, ResultOptions, ServeOptions, read_config
+from mfpipe.settings import DEFAULT_STORE, Options, ResultOptions, ServeOptions
 
 COMMON: dict[str, Any] = {
     "source": Annotated[str | None, Parameter(name="INPUT", help="The data: a path or URL.")],
@@ -99,10 +100,18 @@ def _of_use(values: dict[str, Any], model: type[Options], common: list[str]) -> 
 
 def _from_file(config: Path) -> dict[str, Any]:
     """The options in a TOML file. Its paths start from the file's own folder."""
-    values = read_config(config)
+    values = _read_config(config)
     for name in {"source", "store", "output"} & set(values):
         if not isinstance(values[name], str):
             raise InputError(f"{config}: {name} must be a path or URL, in quotes.")
         if "://" not in values[name]:
             values[name] = os.path.join(config.parent, os.path.expanduser(values[name]))
     return values
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    """The options in a TOML file."""
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot read this TOML file: {error}") from None

@@ -36,7 +36,10 @@ def damage(path, harm):
 
 
 def test_ctrl_c_ends_cleanly_and_is_resumed(roll_file, undisturbed):
-    with subprocess.Popen(command(*RUN), stderr=subprocess.PIPE, text=True) as first:
+    def as_in_a_terminal():  # A shell's background job ignores SIGINT, and so would its children.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(command(*RUN), stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal) as first:
         wait_for(lambda: list(Path().glob("mfpipe.zarr/checkpoints/neighbors-*")))
         first.send_signal(signal.SIGINT)
         assert "Traceback" not in first.stderr.read()
