@@ -19,7 +19,7 @@ Made from the docstrings by `docs/make_api.py`. [Python](python.md) is the guide
 """
 KEYWORDS_HEADER = '''"""The options of each function, for editors and type checkers.
 
-Do not edit: `python docs/make_api.py` writes this file from settings.py.
+Do not edit: `python docs/make_api.py` writes this file from mfpipe.settings.
 """
 
 from collections.abc import Iterable
@@ -57,7 +57,8 @@ def documented():
     found = {f"mfpipe.{name}": getattr(mfpipe, name) for name in names}
     found |= {f"Result.{name}": each for name, each in public_members(mfpipe.Result) if inspect.isfunction(each)}
     found |= {
-        f"mfpipe.{name}": getattr(mfpipe, name) for name in ("Isomap", "LocallyLinearEmbedding", "SpectralEmbedding")
+        f"mfpipe.{name}": getattr(mfpipe, name)
+        for name in ("UMAP", "TSNE", "Isomap", "LocallyLinearEmbedding", "SpectralEmbedding")
     }
     for name, each in public_members(mfpipe.datasets):
         if inspect.isfunction(each) and each.__module__ == "mfpipe.datasets":

@@ -17,7 +17,7 @@ GROUPS = {
 }
 INTRODUCTION = """# Options
 
-Made from `mfpipe/settings.py` by `docs/make_options.py`. TOML files, Python and the flows spell these with underscores.
+Made from `mfpipe/settings/` by `docs/make_options.py`. TOML files, Python and the flows spell these with underscores.
 `mfpipe COMMAND --help` lists those that a command takes. An option that the method does not use is an error.
 """
 

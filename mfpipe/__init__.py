@@ -1,7 +1,7 @@
 """Manifold learning for data larger than memory.
 
-Start with `embed`, which returns a `Result`. `Isomap`, `LocallyLinearEmbedding` and `SpectralEmbedding` are
-scikit-learn estimators, and `datasets` has shapes to try them on.
+Start with `embed`, which returns a `Result`. `UMAP`, `TSNE`, `Isomap`, `LocallyLinearEmbedding` and
+`SpectralEmbedding` are scikit-learn estimators, and `datasets` has shapes to try them on.
 """
 
 import importlib
@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from mfpipe import datasets as datasets
     from mfpipe import flows as flows
     from mfpipe.api import Result, compare, dimension, embed, graph, open
-    from mfpipe.estimators import Isomap, LocallyLinearEmbedding, SpectralEmbedding
+    from mfpipe.estimators import TSNE, UMAP, Isomap, LocallyLinearEmbedding, SpectralEmbedding
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
+    "TSNE",
+    "UMAP",
     "ConvergenceError",
     "InputError",
     "Isomap",
@@ -34,7 +36,7 @@ __all__ = [
 ]
 
 _SUBMODULES = ("datasets", "flows")
-_ESTIMATORS = ("Isomap", "LocallyLinearEmbedding", "SpectralEmbedding")
+_ESTIMATORS = ("UMAP", "TSNE", "Isomap", "LocallyLinearEmbedding", "SpectralEmbedding")
 
 if sys.platform == "darwin":
     # The macOS wheels of FAISS and PyTorch each bring a copy of libomp, and the second to start aborts the process

@@ -17,7 +17,7 @@ from mfpipe.store import Store
 
 GRAPH_METHODS = ["isomap", "lle", "modified-lle", "hessian-lle", "ltsa", "laplacian", "diffusion"]
 NEURAL = ["autoencoder", "vae", "contrastive", "normalizing-flow"]
-OPTIMISED = ["umap", "tsne", *NEURAL]
+OPTIMISED = ["mds", "umap", "tsne", *NEURAL]
 
 
 def brief(method):

@@ -18,6 +18,7 @@ from mfpipe.execution import Monitor
 from mfpipe.pipeline.evaluate import estimate_dimension
 from mfpipe.pipeline.fit import fit, neighbor_graph
 from mfpipe.pipeline.fitted import Fitted
+from mfpipe.pipeline.given import FROM_MEMORY, InMemory
 from mfpipe.settings import DEFAULT_STORE, CompareOptions, GraphOptions, Settings
 from mfpipe.store import Store
 
@@ -57,18 +58,18 @@ def embed(
     >>> result.embedding.shape
     (1000, 2)
     """
-    plain_options, labels = _split_off_labels(options)
+    plain_options, in_memory = _split_off_arrays(options)
     settings, target = Settings.parse(plain_options), os.fspath(output) if output else None
     if prefect:
         from mfpipe import flows
 
-        if labels is not None:
-            raise InputError("A flow takes its labels from a column, a key or a file. Save them, and pass the path.")
+        for name in in_memory:
+            raise InputError(f"A flow cannot take its {name} from memory. Save that to a file, and pass the path.")
         flows.embed(source, Store.at(store or DEFAULT_STORE).url, target, settings)
         return open(store or DEFAULT_STORE, settings.result_name)
     where = store_for(source, store)
     try:
-        fitted = fit(source, where, settings, Monitor(), target, labels)
+        fitted = fit(source, where, settings, Monitor(), target, in_memory)
     except BaseException:
         discard_if_unnamed(where, store)
         raise
@@ -155,9 +156,9 @@ def compare(source: Any, *, store: Address | None = None, **options: Unpack[Comp
     """
     from mfpipe.pipeline.compare import compare
 
-    plain_options, labels = _split_off_labels(options)
+    plain_options, in_memory = _split_off_arrays(options)
     with store_for_one_call(source, store) as where:
-        found = compare(source, where, CompareOptions.parse(plain_options), Monitor(), labels)
+        found = compare(source, where, CompareOptions.parse(plain_options), Monitor(), in_memory.get("labels"))
     return advice_in_python_words(found) | {"results": [advice_in_python_words(each) for each in found["results"]]}
 
 
@@ -187,8 +188,11 @@ def open(store: Address = DEFAULT_STORE, name: str | None = None) -> Result:
     return Result(Fitted.open(Store.at(store), name))
 
 
-def _split_off_labels(options: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
-    """Take labels that are an array or the like out of the options, which hold only text and numbers."""
-    others = dict(options)
-    labels = None if isinstance(others.get("labels"), str | os.PathLike) else others.pop("labels", None)
-    return others, labels
+def _split_off_arrays(options: Mapping[str, Any]) -> tuple[dict[str, Any], InMemory]:
+    """Take arrays, results and the like out of the options, which hold only text and numbers."""
+    in_memory = {
+        name: given._fitted if isinstance(given, Result) else given
+        for name in ("labels", "supervise", "init")
+        if not isinstance(given := options.get(name), str | os.PathLike | None)
+    }
+    return {**options} | {name: None if name == "labels" else FROM_MEMORY for name in in_memory}, in_memory

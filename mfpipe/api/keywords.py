@@ -1,6 +1,6 @@
 """The options of each function, for editors and type checkers.
 
-Do not edit: `python docs/make_api.py` writes this file from settings.py.
+Do not edit: `python docs/make_api.py` writes this file from mfpipe.settings.
 """
 
 from collections.abc import Iterable
@@ -91,6 +91,7 @@ class EmbedKeywords(TypedDict, total=False):
             "diffusion",
             "pca",
             "classical-mds",
+            "mds",
             "umap",
             "tsne",
             "autoencoder",
@@ -114,6 +115,15 @@ class EmbedKeywords(TypedDict, total=False):
     diffusion_time: float | None
     min_dist: float | None
     perplexity: float | None
+    spread: float | None
+    init: Any
+    supervise: Any
+    densmap: bool | None
+    exaggeration: float | None
+    early_exaggeration: float | None
+    learning_rate: float | Literal["auto"] | None
+    n_epochs: int | None
+    pairs: Literal["neighbors", "augment"] | None
     max_steps: int | None
 
 
@@ -155,6 +165,7 @@ class CompareKeywords(TypedDict, total=False):
             "diffusion",
             "pca",
             "classical-mds",
+            "mds",
             "umap",
             "tsne",
             "autoencoder",
@@ -173,6 +184,7 @@ class CompareKeywords(TypedDict, total=False):
                 "diffusion",
                 "pca",
                 "classical-mds",
+                "mds",
                 "umap",
                 "tsne",
                 "autoencoder",
@@ -197,6 +209,15 @@ class CompareKeywords(TypedDict, total=False):
     diffusion_time: float | None
     min_dist: float | None
     perplexity: float | None
+    spread: float | None
+    init: Any
+    supervise: Any
+    densmap: bool | None
+    exaggeration: float | None
+    early_exaggeration: float | None
+    learning_rate: float | Literal["auto"] | None
+    n_epochs: int | None
+    pairs: Literal["neighbors", "augment"] | None
     max_steps: int | None
 
 

@@ -1,4 +1,4 @@
-"""Show the options of settings.py as the parameters of Python's functions, for `help` and `inspect.signature`.
+"""Show the options of mfpipe.settings as the parameters of Python's functions, for `help` and `inspect.signature`.
 
 Editors do not run code, so they read the same options from keywords.py, which docs/make_api.py writes.
 """
@@ -22,6 +22,8 @@ WIDER_TYPES: dict[str, Any] = {
     "columns": str | Iterable[Any],
     "header": Literal["auto", "yes", "no"] | bool,
     "labels": Any,
+    "supervise": Any,
+    "init": Any,
 }
 EXAMPLES_HEADING = "Examples\n--------\n"
 

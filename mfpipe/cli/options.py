@@ -106,6 +106,9 @@ def _from_file(config: Path) -> dict[str, Any]:
             raise InputError(f"{config}: {name} must be a path or URL, in quotes.")
         if "://" not in values[name]:
             values[name] = os.path.join(config.parent, os.path.expanduser(values[name]))
+    for name in {"labels", "supervise", "init"} & set(values):  # These may also name a column or a result.
+        if isinstance(values[name], str) and "." in values[name] and (config.parent / values[name]).exists():
+            values[name] = os.path.join(config.parent, values[name])
     return values
 
 

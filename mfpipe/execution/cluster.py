@@ -46,6 +46,9 @@ class ClusterExecutor:
             time.sleep(0.2)
         return workers
 
+    def count_processes(self) -> int:
+        return max(1, len(self._cluster.workers()))
+
     def require(self, check: Callable[[], Any], problem: str) -> None:
         """Stop unless every worker has this mfpipe, and `check()` is true there."""
         for worker, answer in self._cluster.broadcast(_portable(check)).items():

@@ -23,6 +23,9 @@ class Executor(Protocol):
     threads: int  # In each process.
     limits: Limits  # For the current stage.
 
+    def count_processes(self) -> int:
+        """Those that can run tasks now."""
+
     def require(self, check: Callable[[], Any], problem: str) -> None:
         """Stop, naming a worker and its `problem`, unless `check()` is true on every worker."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -67,6 +67,11 @@ class Job:
         """Store `task(*args)` as the only block of a step."""
         return self.map(name, 1, partial(_without_block, task), args, keep=keep)
 
+    def put(self, name: str, outputs: Outputs) -> None:
+        """Store what this process already holds, as the only block of a step."""
+        self.checkpoint.step(name).write(0, outputs)
+        self.keep(name, 1)
+
     def ask(self, name: str, n_blocks: int, task: Callable[..., Any], *args: Any) -> list[Any]:
         """The small values `task(*args, block)`, which are not stored."""
         answers: list[Any] = [None] * n_blocks
@@ -82,6 +87,12 @@ class Job:
                 "budget leaves. Raise --memory, or each worker's --memory-limit, or pass --fit-rows to fit on a sample."
             )
         self.executor.limits = Limits.within(self.size, cost)
+
+    def one_task_to_a_process(self) -> int:
+        """From here on, each task has a process to itself. Returns how many threads it may use there."""
+        n_threads = self.executor.limits.tasks
+        self.executor.limits = replace(self.executor.limits, tasks=1)
+        return n_threads
 
     def start_over_unless(self, name: str, value: Any, *steps: str) -> None:
         """Drop what an earlier attempt left of some steps, unless it made them from the same JSON value."""

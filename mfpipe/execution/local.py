@@ -25,6 +25,9 @@ class LocalExecutor:
         self.limits = Limits(self.threads, CACHE_BYTES)
         self._pool = ThreadPoolExecutor(self.threads, thread_name_prefix="mfpipe")
 
+    def count_processes(self) -> int:
+        return 1
+
     def require(self, check: Callable[[], Any], problem: str) -> None:
         """The workers are this process."""
 

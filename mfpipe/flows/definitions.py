@@ -28,7 +28,7 @@ class AddressFlow(Flow[..., dict[str, Any]]):
         for name in ("source", "store", "output"):
             _require_address(name, parameters.get(name))
         plain = _plain(parameters)
-        for name in ("labels", "scheduler"):
+        for name in ("labels", "supervise", "init", "scheduler"):
             _require_address(name, (plain.get("settings") or {}).get(name))
         return super().serialize_parameters(plain)
 

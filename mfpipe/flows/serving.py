@@ -35,7 +35,7 @@ def serve(
     stages_of(settings)
     Store.at(store).exists()
     if output:
-        check_output(output, WRITERS, [address_of(source), Store.at(store).url, settings.labels])
+        check_output(output, WRITERS, [address_of(source), Store.at(store).url, *settings.other_inputs.values()])
     parameters |= {name: _absolute(parameters[name]) for name in ("source", "store", "output") if parameters[name]}
     with contextlib.ExitStack() as stack:
         if not PREFECT_API_URL.value():

@@ -140,7 +140,7 @@ def choose(name: str, columns: Sequence[Column], reading: InputOptions, named: b
         _refuse_packed(name, [columns[at] for at in features])
         return Choice(features, chosen, [], texts)
     free = [at for at, column in enumerate(columns) if at != chosen and not column.is_label]
-    free = [at for at in free if columns[at].name != reading.labels and at not in texts.values()]
+    free = [at for at in free if columns[at].name not in reading.label_columns and at not in texts.values()]
     if not any(columns[at].kind == "vector" for at in free):
         _refuse_packed(name, [columns[at] for at in free])
     for kinds in (("vector",), ("integer", "real"), ("flag",)):

@@ -34,16 +34,23 @@ class Labels:
         return [[*self.names, ""][value] if self.names else f"{value:.6g}" for value in self.values[rows]]
 
 
-def load_labels(source: Any, spec: Any, reading: InputOptions, n_rows: int, files: list[File] | None = None) -> Labels:
+def load_labels(
+    source: Any,
+    spec: Any,
+    reading: InputOptions,
+    n_rows: int,
+    files: list[File] | None = None,
+    option: str = "--labels",
+) -> Labels:
     """`spec` is a column or key of the source, a file, or in Python the labels themselves."""
     if isinstance(spec, str | os.PathLike):
         if source is None and not labels_file(os.fspath(spec)):
             raise InputError(f"There is no file {spec}, and the input was not a file. Pass the labels themselves.")
-        labels = _encoded(read_labels(source, os.fspath(spec), reading, files))
+        labels = _encoded(read_labels(source, os.fspath(spec), reading, files, option))
     else:
-        labels = _encoded(iter([_from_memory(spec)]))
+        labels = spec if isinstance(spec, Labels) else _encoded(iter([_from_memory(spec)]))
     if (count := len(labels.values)) != n_rows:
-        raise InputError(f"--labels gives {count:,} labels, but the input has {n_rows:,} rows. Give one for each row.")
+        raise InputError(f"{option} gives {count:,} labels, but the input has {n_rows:,} rows. Give one for each row.")
     return labels
 
 
@@ -98,7 +105,9 @@ def _classes(coded: list[tuple[Array, Array]]) -> Labels:
     return Labels(ranks[values], [name for name in names[order].tolist() if name])
 
 
-def read_labels(source: Any, spec: str, reading: InputOptions, files: list[File] | None = None) -> Iterator[Array]:
+def read_labels(
+    source: Any, spec: str, reading: InputOptions, files: list[File] | None = None, option: str = "--labels"
+) -> Iterator[Array]:
     """Batches of int64 or text, from the input's column or key `spec`, or from the one-column file of that name.
 
     Numbers that are not stored as integers come as text, and a missing label as "". The caller checks the count.
@@ -109,9 +118,9 @@ def read_labels(source: Any, spec: str, reading: InputOptions, files: list[File]
     try:
         shards = Source(source, reading.model_copy(update={"id_column": spec}), files).shards
     except InputError as error:
-        reason = str(error).replace("--id-column", "--labels")
+        reason = str(error).replace("--id-column", option)
         raise InputError(
-            f"--labels {str(Address(spec))!r} is no file, and cannot be read from the input. {reason}"
+            f"{option} {str(Address(spec))!r} is no file, and cannot be read from the input. {reason}"
         ) from None
     for shard in shards:
         table: Any = getattr(shard, "table", shard)

@@ -16,7 +16,7 @@ from mfpipe.settings import InputOptions
 
 SAMPLE = "sample"  # The id column that a header becomes.
 # These speak of the transposed table, so the file itself is opened without them.
-AS_STORED = dict.fromkeys(["columns", "id_column", "keep", "categorical", "labels"]) | {"transpose": False}
+AS_STORED = dict.fromkeys(["columns", "id_column", "keep", "categorical", "labels", "supervise"]) | {"transpose": False}
 
 
 class NotTransposableError(InputError):
@@ -30,7 +30,7 @@ def transposed(
     texts of its columns, if they lie in arrays of their own."""
     view = TransposedStream(stored if isinstance(stored, Stream) else Copied(stored), reading, names, beside)
     # A row of ids or labels is no more embedded than a column of them would be.
-    apart = {reading.id_column, reading.labels}.intersection(view.columns or ())
+    apart = {reading.id_column, *reading.label_columns}.intersection(view.columns or ())
     if apart and not reading.columns:
         wanted = [title for title in view.columns or () if title not in apart and title not in (reading.keep or ())]
         reading = reading.model_copy(update={"columns": wanted})

@@ -31,17 +31,33 @@ class Contrastive(Network):
         super().__init__(n_columns, n_components)
         self.encoder = perceptron(n_columns, HIDDEN[0], *HIDDEN, n_components)
 
+    def pairs(self, batch: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        """Each row, and one of its neighbours."""
+        own = torch.arange(len(batch), device=batch.device)
+        return batch[:, 0], batch[own, 1 + noise(len(batch), PARTNERS).argmax(dim=1)]
+
     def loss(self, batch: Tensor, noise: Noise) -> Tensor:
         """InfoNCE, with the similarity 1 / (1 + distance²) and the rest of the batch as negatives."""
-        own = torch.arange(len(batch), device=batch.device)
-        partners = batch[own, 1 + noise(len(batch), PARTNERS).argmax(dim=1)]
-        rows, partners = self.encode(torch.cat([batch[:, 0], partners])).chunk(2)
+        rows, partners = self.encode(torch.cat(self.pairs(batch, noise))).chunk(2)
         lengths = rows.square().sum(dim=1, keepdim=True) + 1, partners.square().sum(dim=1)
         similarities = torch.addmm(lengths[0] + lengths[1], rows, partners.T, alpha=-2).clamp(min=1).reciprocal()
         return ((rows - partners).square().sum(dim=1).log1p() + similarities.sum(dim=1).log()).mean()
 
     def encode(self, rows: Tensor) -> Tensor:
         return 10 * self.encoder(rows)  # The picture is tens of units wide, which small weights would be slow to reach.
+
+
+class Augmented(Contrastive):
+    """It also learns from two views of one row, as SimCLR does (Chen and others, 2020). Its layers are the same."""
+
+    def pairs(self, batch: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        """Every other pair is of two views. A view is the row with Gaussian noise, about as long as the step to its
+        neighbour, which suits any columns and any density."""
+        rows, partners = super().pairs(batch, noise)
+        are_views = (torch.arange(len(batch), device=batch.device) % 2 == 1)[:, None]
+        spread = (rows - partners).square().mean(dim=1, keepdim=True).sqrt()
+        first, second = rows + spread * noise(2, *rows.shape)
+        return torch.where(are_views, first, rows), torch.where(are_views, second, partners)
 
 
 @stage(version=1, cost=partial(cost_on_axes, Contrastive, MOST_AXES, 1 + PARTNERS))
@@ -55,13 +71,15 @@ def contrastive(
     max_steps: int,
     device: str,
     seed: int,
+    pairs: str = "neighbors",
 ) -> Facts:
     """Reads the stored rows and their neighbours. Writes the trained `network`, and each row's `coordinates`."""
     cells, width = Cells(partition), prepare["n_columns"]
     read, fitted = partial(cells.blocks.read_once, name="rows"), Graph(graph, cells)
     scale = partial(_scaling, fit_principal_axes(job, read, cells.n_blocks, width, min(MOST_AXES, width, cells.n_rows)))
     inputs = job.map("inputs", cells.n_blocks, _inputs, cells, scale, keep=False)
-    training = Training(Contrastive, n_components, max_steps, device, seed, standardises=False)
+    kind = Augmented if pairs == "augment" else Contrastive
+    training = Training(kind, n_components, max_steps, device, seed, standardises=False)
     return fit_network(job, fitted, training, partial(_with_partners, fitted, inputs), scale) | {"notes": [CAVEAT]}
 
 

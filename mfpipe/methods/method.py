@@ -33,5 +33,10 @@ class Method:
     def searches(self) -> bool:
         return neighbors in self.stages
 
+    @property
+    def is_layout(self) -> bool:
+        """Whether its last two stages are `affinities` and `layout`."""
+        return self.stages[-1].name == "layout"
+
     def model(self, checkpoints: dict[str, Checkpoint]) -> Model:
         return Model(checkpoints, self.place, self.invert, self.log_density, self.generate)

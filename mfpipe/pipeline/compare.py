@@ -15,7 +15,7 @@ from mfpipe.pipeline.evaluate import Evaluation, judge
 from mfpipe.pipeline.intake import open_input, take_in
 from mfpipe.pipeline.recipes import fitting_stages, refuse_unused, search_stage
 from mfpipe.pipeline.runner import Runner, run_job
-from mfpipe.settings import SCORE_NEIGHBORS, Settings
+from mfpipe.settings import SCORE_NEIGHBORS, STARTS, Settings
 from mfpipe.stages.input.partition import partition
 from mfpipe.stages.input.prepare import prepare
 from mfpipe.stages.neighbors.knn import fewer_neighbors, neighbors
@@ -43,6 +43,10 @@ def compare(source: Any, store: Store, settings: Any, monitor: Monitor, labels: 
     if settings.radius or settings.metric == "precomputed":
         raise InputError(
             "compare varies --n-neighbors and ranks all rows, so it takes no --radius or precomputed graph."
+        )
+    if settings.supervise or settings.init not in STARTS:
+        raise InputError(
+            "compare judges what methods find by themselves, so it takes no --supervise, and no coordinates as --init."
         )
     search = [prepare, partition, search_stage(settings), *([dimension] if settings.n_components == "auto" else [])]
     recipes = {method: _recipe(method) for method in settings.method}

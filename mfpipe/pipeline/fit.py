@@ -1,24 +1,21 @@
 """From an input to a named result, or to its neighbour graph."""
 
-import os
 from typing import Any
 
 from mfpipe.errors import InputError
 from mfpipe.execution import Monitor, Stage
-from mfpipe.io.labels import load_labels
 from mfpipe.io.sources import Source, address_of
 from mfpipe.io.writers.destination import check_output, staged
 from mfpipe.io.writers.formats import WRITERS, write_npz
 from mfpipe.pipeline.export import edges_of, write_result
 from mfpipe.pipeline.fitted import Fitted
+from mfpipe.pipeline.given import Given, InMemory
 from mfpipe.pipeline.intake import open_input, take_in
 from mfpipe.pipeline.recipes import graph_stages, stages_of
 from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.pipeline.shard_index import entries
 from mfpipe.settings import GraphOptions, Settings
 from mfpipe.stages.input.ingest import content_hash
-from mfpipe.stages.input.labels import hash_labels
-from mfpipe.stages.input.labels import labels as keep_labels
 from mfpipe.stages.input.prepare import Preparation
 from mfpipe.stages.placement.assemble import extend
 from mfpipe.stages.placement.procrustes import extend_aligned
@@ -26,20 +23,23 @@ from mfpipe.store import Checkpoint, DamageError, Store
 
 
 def fit(
-    source: Any, store: Store, settings: Settings, monitor: Monitor, output: str | None = None, labels: Any = None
+    source: Any,
+    store: Store,
+    settings: Settings,
+    monitor: Monitor,
+    output: str | None = None,
+    in_memory: InMemory | None = None,
 ) -> Fitted:
     """Fit, resuming and reusing what the store holds, and publish the result under its name.
 
-    `labels`, such as an array with one for each row, take the place of `settings.labels`.
+    `in_memory` has the values of options that were given as arrays or results, and so are not in the settings.
     """
-    if isinstance(labels, str | os.PathLike):
-        settings, labels = settings.model_copy(update={"labels": os.fspath(labels)}), None
     stages, opened = stages_of(settings), open_input(source, settings)
     if output:
-        check_output(output, WRITERS, [address_of(source), store.url, settings.labels])
+        check_output(output, WRITERS, [address_of(source), store.url, *settings.other_inputs.values()])
 
     def work(runner: Runner) -> Fitted:
-        fitted = fit_with(runner, stages, opened, source, settings, labels=labels)
+        fitted = fit_with(runner, stages, opened, source, settings, in_memory=in_memory)
         if output:
             write_result(runner, fitted, output)
         return fitted
@@ -54,7 +54,7 @@ def fit_with(
     source: Any,
     settings: Settings,
     earlier: Fitted | None = None,
-    labels: Any = None,
+    in_memory: InMemory | None = None,
 ) -> Fitted:
     """With an `earlier` result on the same columns, the new coordinates are turned onto that one's."""
     runner.require_method(settings.method)
@@ -70,10 +70,9 @@ def fit_with(
     if earlier and _can_place(earlier, runner.checkpoints["ingest"], settings):
         runner.context |= {"earlier": earlier.model, "earlier_extend": earlier.model["extend"]}
         stages = [extend_aligned if stage is extend else stage for stage in stages]
-    if labels is not None or settings.labels:
-        given = load_labels(source, settings.labels if labels is None else labels, settings, sum(counts), opened.files)
-        runner.context["given_labels"], runner.options["labels_hash"] = given, hash_labels(given)
-        runner.run(keep_labels)
+    given = Given(source, opened, settings, in_memory or {})
+    given.keep_labels(runner)
+    given.offer_to_layout(runner)
     runner.walk(stages)
     shards = entries(stamps, counts, runner.checkpoints["ingest"], runner.checkpoints["result"])
     fitted = Fitted.of(runner, settings, origin, shards, stages)
@@ -87,7 +86,7 @@ def fit_with(
 def neighbor_graph(source: Any, store: Store, settings: GraphOptions, monitor: Monitor, output: str) -> dict[str, Any]:
     """Write the kNN graph alone, and return a summary. A later fit reuses the search."""
     stages, opened = graph_stages(settings), open_input(source, settings)
-    check_output(output, [".npz"], [address_of(source), store.url, settings.labels])
+    check_output(output, [".npz"], [address_of(source), store.url, *settings.other_inputs.values()])
 
     def work(runner: Runner) -> dict[str, Any]:
         take_in(runner, opened, settings, stages)

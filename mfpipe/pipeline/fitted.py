@@ -37,9 +37,10 @@ class Fitted:
         }
         recorded = settings.model_dump(mode="json", exclude={"replace", "refit", *Resources.model_fields})
         labels_address = _lasting_address(settings.labels)
-        files = filter(None, [*(shard["address"] for shard in shards), labels_address])
+        others = [_lasting_address(given) for given in settings.other_inputs.values()]
+        files = filter(None, [*(shard["address"] for shard in shards), *others])
         pointer = {
-            "settings": recorded | {"labels": settings.labels and str(Address(settings.labels))},
+            "settings": recorded | {name: str(Address(given)) for name, given in settings.other_inputs.items()},
             "settled": runner.options["settled"],
             "used": sorted({"method", *(name for stage in stages for name in stage.options)}),
             "source": source,

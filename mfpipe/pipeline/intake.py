@@ -98,7 +98,7 @@ def take_in(
                 "layers/counts or raw/X."
             )
 
-    runner.context["table"] = whole
+    runner.context |= {"table": whole, "given": {}}  # `Given` fills the second in, once the rows are counted.
     runner.run(ingest, before=look, later=later)
     return [each.n_rows for each in tables]
 

@@ -8,6 +8,7 @@ from mfpipe.execution import Monitor, Stage
 from mfpipe.execution.cost import Limits
 from mfpipe.pipeline.budget import disk_bytes, refusal
 from mfpipe.pipeline.fit import as_before
+from mfpipe.pipeline.given import Given
 from mfpipe.pipeline.intake import estimated_shape, intake_stages, likely_preparation, open_input, take_in
 from mfpipe.pipeline.recipes import stages_of
 from mfpipe.pipeline.runner import Runner, executor_for
@@ -39,6 +40,7 @@ def plan(source: Any, store: Store, settings: Settings, monitor: Monitor) -> dic
         if store.exists():
             try:
                 patiently(partial(take_in, lookup, opened, as_before(store, source, settings, is_refit=False)))
+                Given(source, opened, settings, {}).offer_to_layout(lookup)
                 lookup.walk(stages_of(settings))
             except _NotStoredError as missing:
                 begun = missing.args[0]

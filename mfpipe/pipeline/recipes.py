@@ -7,10 +7,12 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Stage
 from mfpipe.execution.devices import find_device, names_gpu, require_pytorch
 from mfpipe.methods import find_method
-from mfpipe.settings import GraphOptions, InputOptions, Settings, flag
+from mfpipe.settings import STARTS, GraphOptions, InputOptions, Settings, flag
 from mfpipe.stages.input.input_order import in_input_order
 from mfpipe.stages.input.partition import partition
 from mfpipe.stages.input.prepare import prepare
+from mfpipe.stages.layout.affinities import targets
+from mfpipe.stages.layout.start import initial
 from mfpipe.stages.neighbors.export import knn
 from mfpipe.stages.neighbors.knn import neighbors
 from mfpipe.stages.neighbors.precomputed import given_neighbors
@@ -29,6 +31,10 @@ def stages_of(settings: Settings) -> list[Stage]:
     fitting = fitting_stages(settings.method)
     if settings.n_components == "auto":
         fitting.insert(int(method.searches), dimension)
+    if settings.supervise and method.is_layout:
+        fitting.insert(-2, targets)
+    if settings.init not in STARTS and method.is_layout:
+        fitting.insert(-1, initial)
     stages = [prepare, partition if method.searches else in_input_order, *fitting, extend, result]
     return _suited(stages, settings, f"--method {settings.method}")
 

@@ -32,7 +32,7 @@ def update_result(
     """Fit if there is no result, or if asked to refit. Otherwise place each new or changed shard, once."""
     stages = stages_of(settings)
     if output:
-        check_output(output, WRITERS, [address_of(source), store.url, settings.labels])
+        check_output(output, WRITERS, [address_of(source), store.url, *settings.other_inputs.values()])
     with running(store, settings, monitor) as runner:
         update = _Update(runner, stages, source, settings)
         return runner.repairing(lambda: update.run(output))
@@ -123,9 +123,9 @@ class _Update:
         compared = {"method", "key", "columns", "keep", "categorical", "transpose"}
         for name in sorted(self.settings.model_fields_set - (ALWAYS_USED - compared)):
             as_given = fitted.pointer["settings"].get(name, type(self.settings).model_fields[name].default)
-            if now[name] not in (as_given, then.get(name, now[name])):
+            if now[name] not in (as_given, used := then.get(name, as_given)):
                 raise InputError(
-                    f"The result was fitted with {flag(name)} {then[name]}, not {now[name]}. Pass --refit to change it."
+                    f"The result was fitted with {flag(name)} {used}, not {now[name]}. Pass --refit to change it."
                 )
 
     def _place(self, fitted: Fitted, file: File, address: str, stamp: str, before: Entry | None) -> dict[str, Entry]:

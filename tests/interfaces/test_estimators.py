@@ -8,13 +8,14 @@ from unittest import mock
 import numpy as np
 import pytest
 from sklearn import manifold
+from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV
-from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import mfpipe
-from mfpipe import estimators
+from mfpipe.estimators import base
 
 PAIRS = [
     (mfpipe.Isomap, manifold.Isomap),
@@ -25,10 +26,12 @@ every_estimator = pytest.mark.parametrize("estimator", [ours for ours, _ in PAIR
 
 
 @pytest.mark.slow
-@every_estimator
+@pytest.mark.parametrize(
+    "estimator", [*(ours() for ours, _ in PAIRS), mfpipe.UMAP(n_epochs=30), mfpipe.TSNE(max_iter=30)], ids=repr
+)
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_own_checks_pass(estimator):
-    checks = [each for each in check_estimator(estimator(), on_fail=None, on_skip=None) if each["status"] != "skipped"]
+    checks = [each for each in check_estimator(estimator, on_fail=None, on_skip=None) if each["status"] != "skipped"]
     failed = {each["check_name"]: each["exception"] for each in checks if each["status"] == "failed"}
     assert failed == {}
     assert len(checks) > 40
@@ -48,8 +51,8 @@ def test_every_parameter_and_small_attribute_is_there(ours, theirs, roll):
 
 @pytest.mark.parametrize(("n_jobs", "workers"), [(None, None), (3, 3), (-1, 8), (-2, 7), (-20, 1)])
 def test_a_negative_n_jobs_counts_back_from_the_cores(n_jobs, workers, roll, monkeypatch):
-    monkeypatch.setattr(estimators, "cpu_count", lambda: 8)
-    monkeypatch.setattr(estimators, "embed", embed := mock.MagicMock())
+    monkeypatch.setattr(base, "cpu_count", lambda: 8)
+    monkeypatch.setattr(base, "embed", embed := mock.MagicMock())
     mfpipe.Isomap(n_jobs=n_jobs).fit(roll[0])
     assert embed.call_args.kwargs["workers"] == workers
 
@@ -90,3 +93,34 @@ def test_a_pickle_works_in_another_process_without_a_main_guard(estimator, roll)
     subprocess.run([sys.executable, "use.py"], check=True)
     np.testing.assert_array_equal(np.load("placed.npy"), fitted.transform(roll[0][2000:]))
     assert sorted(os.listdir()) == ["model.pickle", "placed.npy", "use.py"]
+
+
+def test_tsne_takes_scikit_learns_parameters_and_reaches_its_divergence():
+    rows, options = load_digits().data[:300], manifold.TSNE(max_iter=400, random_state=0).get_params()
+    ours, theirs = (estimator(**options).fit(rows) for estimator in (mfpipe.TSNE, manifold.TSNE))
+    assert ours.kl_divergence_ == pytest.approx(theirs.kl_divergence_, rel=0.1)
+
+
+def test_umap_in_a_pipeline_is_supervised_and_counts_each_row_among_its_neighbours():
+    rows, labels = load_digits(return_X_y=True)
+    pipeline = make_pipeline(mfpipe.UMAP(10, n_epochs=100), KNeighborsClassifier()).fit(rows[::2], labels[::2])
+    assert pipeline.score(rows[1::2], labels[1::2]) > 0.95
+    assert pipeline[0].result_.settings["n_neighbors"] == 9
+    assert pipeline[0].result_.settings["supervise"]
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [
+        (mfpipe.UMAP(output_metric="haversine"), "output_metric='haversine'"),
+        (mfpipe.UMAP(a=1.0), "a=1.0"),
+        (mfpipe.UMAP(n_neighbors=1), "n_neighbors cannot be 1"),
+        (mfpipe.UMAP(repulsion_strength=0), "repulsion_strength cannot be 0"),
+        (mfpipe.UMAP(metric="canberra"), "metric cannot be 'canberra'"),
+        (mfpipe.TSNE(method="exact"), "method='exact'"),
+        (mfpipe.TSNE(max_iter=0), "max_iter cannot be 0"),
+    ],
+)
+def test_a_parameter_that_is_not_supported_is_refused_by_name(estimator, message, roll):
+    with pytest.raises(ValueError, match=message):
+        estimator.fit(roll[0])

@@ -7,8 +7,10 @@ from sklearn.manifold import TSNE, trustworthiness
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 import mfpipe
-from mfpipe.datasets import swiss_roll
+from mfpipe.datasets import r_squared, swiss_roll
+from mfpipe.execution.local import LocalExecutor
 from mfpipe.methods.umap import _likeness
+from mfpipe.stages.layout import descent, force_layout, start
 from tests.helpers import embed, interrupted
 
 DIGITS, LABELS = load_digits(return_X_y=True)
@@ -88,3 +90,26 @@ def test_each_has_its_own_usual_neighbours(options, k):
 def test_tsne_refuses_what_it_cannot_do(options, message):
     with pytest.raises(mfpipe.InputError, match=message):
         embed(DIGITS[:200], method="tsne", **options)
+
+
+@pytest.mark.parametrize("options", [{"method": "umap", "densmap": True}, {"method": "tsne"}], ids=["densmap", "tsne"])
+def test_streamed_edges_and_parts_that_change_between_attempts_give_the_same_bits(options, monkeypatch):
+    rows, options = np.vstack([DIGITS[:700], DIGITS[:30] + 1e-4]), options | {"n_epochs": 12, "block_rows": 150}
+    expected = embed(rows, **options)
+    monkeypatch.setattr(force_layout, "HELD_SHARE", 0)
+    monkeypatch.setattr(descent, "FEWEST_PART_EDGES", 100)
+
+    def with_other_workers(attempt):
+        monkeypatch.setattr(LocalExecutor, "count_processes", lambda _: 2 + attempt % 2)
+
+    found, attempts = interrupted(rows, 8, "move", with_other_workers, **options)
+    assert attempts > 3
+    np.testing.assert_array_equal(found, expected)
+
+
+@both
+def test_a_start_from_cells_keeps_the_shape_of_a_sheet(method, monkeypatch):
+    monkeypatch.setattr(start, "MOST_EDGES", 2000)
+    rows = np.random.default_rng(0).random((12_000, 2)) * [1.5, 1]
+    found = embed(rows, method=method, n_neighbors=10, n_epochs=1, learning_rate=1e-6)
+    assert r_squared(found, rows) > 0.8

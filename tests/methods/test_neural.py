@@ -143,3 +143,14 @@ def test_without_torch_the_error_gives_the_command_and_other_methods_run(roll_fi
     )
     assert (refused.returncode, done.returncode) == (2, 0)
     assert 'pip install "mfpipe[neural]"' in refused.stderr
+
+
+@pytest.mark.slow
+def test_learning_from_perturbed_views_steadies_the_map_under_noise():
+    noisy, moved = UNSEEN + 4 * np.random.default_rng(0).standard_normal(UNSEEN.shape), {}
+    for pairs in ("neighbors", "augment"):
+        result = mfpipe.embed(SEEN, method="contrastive", max_steps=200, pairs=pairs)
+        placed = result.transform(UNSEEN)
+        moved[pairs] = np.linalg.norm(result.transform(noisy) - placed, axis=1).mean() / placed.std()
+    assert KNeighborsClassifier(10).fit(result.embedding[:], LABELS[::2]).score(placed, LABELS[1::2]) > 0.85
+    assert moved["augment"] < 0.95 * moved["neighbors"]

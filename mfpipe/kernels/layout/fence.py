@@ -4,40 +4,49 @@ A cluster with hardly any edge to the others feels only their repulsion, and wou
 runs. A fence around most of the rows pushes it back, as a whole.
 """
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from mfpipe.arrays import Array
+from mfpipe.kernels.jit import compiled
 
-BULK = (0.02, 0.98)  # The quantiles between which most of the rows lie.
-CLEARANCE = 0.08  # Between those and the fence, as a share of their span.
-STIFFNESS = 0.2  # The push for each unit beyond the fence, in units of a row's repulsion weight.
+SAMPLE = 2048  # The rows of a piece around which its fence is drawn.
+OUTLYING = 0.02  # The share of those, at each end of an axis, that are not in the bulk.
+CLEARANCE = 0.08  # Between the bulk and the fence, as a share of the bulk's span.
+STIFFNESS = np.float32(0.2)  # The push for each unit beyond the fence, in units of a row's repulsion weight.
 
 
-@dataclass(frozen=True)
-class Fence:
-    """A box along the first two principal axes of a piece. Points and forces are (d, n), as in `forces`."""
+class Fences(NamedTuple):
+    """For each of the first few pieces, a box along its first two principal axes."""
 
-    axes: Array  # (2, d)
-    low: Array  # (2, 1)
+    axes: Array  # (pieces, 2, d)
+    low: Array  # (pieces, 2)
     high: Array
-    outlying: Array  # The rows outside the bulk when the fence was drawn, ascending. No other is watched.
 
     @classmethod
-    def around(cls, points: Array, members: Array) -> Self:
-        sample = points[:, members[:: len(members) // 4096 + 1]].astype(np.float64)
-        axes = np.linalg.eigh(np.atleast_2d(np.cov(sample)))[1].T[-2:].astype(np.float32)
-        low, high = np.quantile(axes @ sample, BULK, axis=1).astype(np.float32)[..., None]
-        along = axes @ points.take(members, axis=1)
-        room = CLEARANCE * (high - low)
-        return cls(axes, low - room, high + room, members[((along < low) | (along > high)).any(axis=0)])
+    def around(cls, points: Array, samples: Array) -> Self:
+        """`samples` is (pieces, SAMPLE): rows of the (d, n) points."""
+        sampled = points.take(samples, axis=1).transpose(1, 0, 2)
+        centred = sampled - sampled.mean(axis=2, keepdims=True)
+        axes = np.ascontiguousarray(np.linalg.eigh(centred @ centred.mT)[1].mT[:, -2:])
+        along, edge = np.sort(axes @ sampled), int(OUTLYING * SAMPLE)
+        low, high = along[..., edge], along[..., -1 - edge]
+        return cls(axes, low - CLEARANCE * (high - low), high + CLEARANCE * (high - low))
 
-    def hold(self, points: Array, weights: Array, forces: Array, first: int, last: int) -> None:
-        """Add the fence's push to the forces on a range of rows."""
-        rows = self.outlying[slice(*np.searchsorted(self.outlying, [first, last]))]
-        # Sums written out, since a matrix product's rounding would depend on how many rows share the range.
-        along = sum(axis[:, None] * points[at, rows] for at, axis in enumerate(self.axes.T))
-        beyond = STIFFNESS * weights[rows] * (along - np.clip(along, self.low, self.high))
-        forces[:, rows] -= sum(axis[:, None] * beyond[at] for at, axis in enumerate(self.axes))
+
+@compiled
+def push_back(
+    axes: Array, low: Array, high: Array, points: Array, first: int, piece: Array, weights: Array, forces: Array
+) -> None:
+    """Add the push of the `Fences` to the forces on a range of rows, as in `forces`. Other pieces are left alone."""
+    for row in range(len(piece)):
+        own = piece[row]
+        for side in range(axes.shape[1] if own < len(axes) else 0):
+            along = np.float32(0)
+            for axis in range(len(points)):
+                along += axes[own, side, axis] * points[axis, first + row]
+            beyond = along - min(max(along, low[own, side]), high[own, side])
+            if beyond:
+                for axis in range(len(points)):
+                    forces[axis, row] -= STIFFNESS * weights[row] * beyond * axes[own, side, axis]

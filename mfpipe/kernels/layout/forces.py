@@ -1,7 +1,7 @@
 """Attraction and repulsion in UMAP and t-SNE, where two points have the similarity 1 / (1 + a·distance²ᵇ).
 
-Points and forces are (d, n) float32. A kernel reads all points, and writes the forces of its own range of rows alone.
-So the sums are the same however the rows are shared among threads.
+Points are (d, n) float32. A kernel reads all of them, and works on a range of m rows from `first`, whose forces are
+(d, m). So the sums are the same however the ranges are shared among threads and workers.
 """
 
 from typing import Any
@@ -11,7 +11,9 @@ import numpy as np
 from mfpipe.arrays import Array
 from mfpipe.kernels.jit import inlined, vectorised
 
-RUN = 256  # Rows that are worked on together, in SIMD lanes. Ranges start at a multiple of this.
+RUN = 256  # Rows that meet their negatives together, in SIMD lanes. Ranges start at a multiple of this in their block.
+GROUP = 16  # Rows whose edges are worked on together.
+CLIP = np.float32(4)  # The most force from one pair, as in umap-learn.
 ONE = np.float32(1)
 
 
@@ -29,31 +31,51 @@ def _power(base: Any, exponent: Any) -> Any:
     return scale * (ONE + y - y * (ONE - y) * (np.float32(0.30411) + np.float32(0.07902) * y))
 
 
-@vectorised
-def pull(
-    starts: Array, columns: Array, weights: Array, points: Array, a: Any, b: Any, forces: Array, first: int, last: int
-) -> None:
-    """Set the forces to the attraction along each row's edges: half the gradient of Σ weight · log(similarity).
-
-    `starts`, `columns` and `weights` are the graph in CSR form.
-    """
+@inlined
+def _widest_group(starts: Array) -> int:
     most = 0
-    for low in range(first, last, 16):
-        most = max(most, starts[min(low + 16, last)] - starts[low])
+    for low in range(0, len(starts) - 1, GROUP):
+        most = max(most, starts[min(low + GROUP, len(starts) - 1)] - starts[low])
+    return most
+
+
+@inlined
+def _measure(starts: Array, ends: Array, points: Array, first: int, steps: Array, squares: Array) -> None:
+    """Set the (d, edges) steps along the edges of a group of rows, and their squared lengths."""
+    for edge in range(len(ends)):
+        squares[edge] = 1e-12
+    for axis in range(len(points)):
+        along, step = points[axis], steps[axis]
+        for row in range(len(starts) - 1):
+            here = along[first + row]
+            for edge in range(np.uint64(starts[row] - starts[0]), np.uint64(starts[row + 1] - starts[0])):
+                step[edge] = along[ends[edge]] - here
+        for edge in range(len(ends)):
+            squares[edge] += step[edge] * step[edge]
+
+
+@inlined
+def _add_by_row(starts: Array, strengths: Array, values: Array, sums: Array) -> None:
+    """Add strengths times values over the edges of each row of a group."""
+    for row in range(len(starts) - 1):
+        total = np.float32(0)
+        for edge in range(np.uint64(starts[row] - starts[0]), np.uint64(starts[row + 1] - starts[0])):
+            total += strengths[edge] * values[edge]
+        sums[row] += total
+
+
+@vectorised
+def pull(starts: Array, columns: Array, weights: Array, points: Array, first: int, a: Any, b: Any) -> Array:
+    """The attraction along each row's edges: half the gradient of Σ weight · log(similarity).
+
+    `starts`, `columns` and `weights` are the range's edges in CSR form.
+    """
+    forces, most = np.zeros((len(points), len(starts) - 1), np.float32), _widest_group(starts)
     steps, strengths = np.empty((len(points), most), np.float32), np.empty(most, np.float32)
-    for low in range(first, last, 16):
-        high = min(low + 16, last)
-        ends, own = columns[starts[low] : starts[high]], weights[starts[low] : starts[high]]
-        for edge in range(len(own)):
-            strengths[edge] = 1e-12
-        for axis in range(len(points)):
-            along, step = points[axis], steps[axis]
-            for row in range(low, high):
-                here = along[row]
-                for edge in range(np.uint64(starts[row] - starts[low]), np.uint64(starts[row + 1] - starts[low])):
-                    step[edge] = along[ends[edge]] - here
-            for edge in range(len(own)):
-                strengths[edge] += step[edge] * step[edge]
+    for low in range(0, len(starts) - 1, GROUP):
+        group = starts[low : low + GROUP + 1]
+        own = weights[group[0] : group[-1]]
+        _measure(group, columns[group[0] : group[-1]], points, first + low, steps, strengths)
         # `strengths` now holds squared distances, and becomes each edge's force over its length.
         if b == 1:
             for edge in range(len(own)):
@@ -63,40 +85,76 @@ def pull(
                 scaled = a * _power(strengths[edge], b)
                 strengths[edge] = own[edge] * b * scaled / (strengths[edge] * (ONE + scaled))
         for axis in range(len(points)):
-            step = steps[axis]
-            for row in range(low, high):
-                total = np.float32(0)
-                for edge in range(np.uint64(starts[row] - starts[low]), np.uint64(starts[row + 1] - starts[low])):
-                    total += strengths[edge] * step[edge]
-                forces[axis, row] = total
+            _add_by_row(group, strengths, steps[axis], forces[axis, low:])
+    return forces
+
+
+@vectorised
+def pull_to_density(
+    starts: Array,
+    columns: Array,
+    weights: Array,
+    points: Array,
+    first: int,
+    a: Any,
+    b: Any,
+    wishes: Array,
+    forces: Array,
+) -> Array:
+    """Add densMAP's force, and return each row's (2, m) sums over its edges: of similarities, Z, and of those times
+    squared lengths, S. A row's local radius is log(S / Z).
+
+    `wishes` is (2, n): how much each row gains as that radius grows, over its Z and over its S.
+    """
+    sums, most = np.zeros((2, len(starts) - 1), np.float32), _widest_group(starts)
+    steps, squares = np.empty((len(points), most), np.float32), np.empty(most, np.float32)
+    similarities, strengths, ones = np.empty_like(squares), np.empty_like(squares), np.ones_like(squares)
+    for low in range(0, len(starts) - 1, GROUP):
+        group = starts[low : low + GROUP + 1]
+        ends, own = columns[group[0] : group[-1]], weights[group[0] : group[-1]]
+        _measure(group, ends, points, first + low, steps, squares)
+        for edge in range(len(ends)):
+            similarities[edge] = ONE / (ONE + a * _power(squares[edge], b))
+        for row in range(len(group) - 1):
+            for edge in range(np.uint64(group[row] - group[0]), np.uint64(group[row + 1] - group[0])):
+                over_z = wishes[0, first + low + row] + wishes[0, ends[edge]]
+                over_s = wishes[1, first + low + row] + wishes[1, ends[edge]]
+                decay = b * (ONE - similarities[edge])  # Of the similarity's logarithm, by the squared length's.
+                strength = -similarities[edge] * (over_s * (ONE - decay) + over_z * decay / squares[edge])
+                limit = own[edge] * (CLIP / np.float32(2)) / np.sqrt(squares[edge])
+                strengths[edge] = min(max(strength, -limit), limit)
+        for axis in range(len(points)):
+            _add_by_row(group, strengths, steps[axis], forces[axis, low:])
+        _add_by_row(group, similarities, ones, sums[0, low:])
+        _add_by_row(group, similarities, squares, sums[1, low:])
+    return sums
 
 
 @vectorised
 def push_from_some(
-    points: Array, shuffled: Array, draws: Array, weights: Array, a: Any, b: Any, forces: Array, first: int, last: int
+    points: Array, first: int, negatives: Array, draws: Array, weights: Array, a: Any, b: Any, forces: Array
 ) -> None:
-    """Add UMAP's repulsion from negative samples, times each row's weight.
+    """Add UMAP's repulsion from the (d, any) `negatives`, times each row's weight.
 
-    `draws` is (runs, samples). For each of its draws, a run of rows meets the run of `shuffled` points that starts
-    there.
+    `draws` is (runs, samples). For each of its draws, a run of rows meets the run of negatives that starts there.
     """
-    strengths, limit = np.empty(RUN, np.float32), np.float32(4)  # umap-learn clips its gradients at 4 too.
-    for low in range(first, last, RUN):
-        count, own = min(RUN, last - low), weights[low:]
+    strengths = np.empty(RUN, np.float32)
+    for low in range(0, len(weights), RUN):
+        count, own = min(RUN, len(weights) - low), weights[low:]
         for draw in draws[low // RUN]:
             for row in range(count):
                 strengths[row] = 1e-12
             for axis in range(len(points)):
-                here, there = points[axis, low:], shuffled[axis, draw:]
+                here, there = points[axis, first + low :], negatives[axis, draw:]
                 for row in range(count):
                     strengths[row] += (here[row] - there[row]) * (here[row] - there[row])
             for row in range(count):
                 square = strengths[row]
                 strengths[row] = (b + b) / ((np.float32(1e-3) + square) * (ONE + a * _power(square, b)))
             for axis in range(len(points)):
-                here, there, force = points[axis, low:], shuffled[axis, draw:], forces[axis, low:]
+                here, there, force = points[axis, first + low :], negatives[axis, draw:], forces[axis, low:]
                 for row in range(count):
-                    force[row] += own[row] * min(max(strengths[row] * (here[row] - there[row]), -limit), limit)
+                    force[row] += own[row] * min(max(strengths[row] * (here[row] - there[row]), -CLIP), CLIP)
 
 
 @vectorised
@@ -120,19 +178,3 @@ def push_from_all(points: Array, forces: Array) -> float:
                 force += similarities[other] * similarities[other] * (along[row] - along[other])
             forces[axis, row] = force
     return total
-
-
-@vectorised
-def adam_step(forces: Array, means: Array, squares: Array, rate: Any, steps: Array, first: int, last: int) -> None:
-    """Update Adam's running moments of the forces, with β₁ = 0.5 and β₂ = 0.9, and set the (d, n) steps."""
-    for axis in range(len(forces)):
-        force, mean, square, step = (
-            forces[axis, first:],
-            means[axis, first:],
-            squares[axis, first:],
-            steps[axis, first:],
-        )
-        for row in range(last - first):
-            mean[row] += np.float32(0.5) * (force[row] - mean[row])
-            square[row] += np.float32(0.1) * (force[row] * force[row] - square[row])
-            step[row] = rate * mean[row] / (np.sqrt(square[row]) + np.float32(1e-7))

@@ -76,18 +76,32 @@ def _both_ways(lists: BlockedMatrix, shuffled: Shuffled, block: int) -> Outputs:
 
 
 def symmetric_affinities(
-    job: Job, lists: BlockedMatrix, weigh: Callable[[Sparse], Array], join: Callable[[Sparse, Sparse], Sparse]
+    job: Job,
+    lists: BlockedMatrix,
+    weigh: Callable[[Sparse, int], Array],
+    join: Callable[[Sparse, Sparse], Sparse],
+    finish: Callable[[Sparse, int], Outputs] | None = None,
 ) -> Facts:
-    """`weigh` gives each row's weights on its own neighbours, and `join` combines those of the two directions."""
+    """`weigh` gives a block's weights on its rows' own neighbours, and `join` combines those of the two directions.
+
+    The step `rows` gets the joined `lists`, or what `finish` makes of them.
+    """
     weighed = job.map("directed", lists.n_blocks, _weigh, lists, weigh, keep=False)
     directed = BlockedMatrix(weighed, "lists", lists.starts)
-    rows = job.map("rows", directed.n_blocks, _join, directed, reverse_edges(job, "reverse", directed), join)
+    rows = job.map("rows", directed.n_blocks, _join, directed, reverse_edges(job, "reverse", directed), join, finish)
     return {"size": {"entries": BlockedMatrix(rows, "lists", directed.starts).n_entries}}
 
 
-def _weigh(lists: BlockedMatrix, weigh: Callable[[Sparse], Array], block: int) -> Outputs:
-    return {"lists": with_values(edges := lists.block(block), weigh(edges))}
+def _weigh(lists: BlockedMatrix, weigh: Callable[[Sparse, int], Array], block: int) -> Outputs:
+    return {"lists": with_values(edges := lists.block(block), weigh(edges, block))}
 
 
-def _join(directed: BlockedMatrix, shuffled: Shuffled, join: Callable[[Sparse, Sparse], Sparse], block: int) -> Outputs:
-    return {"lists": join(directed.block(block).sorted_indices(), incoming_matrix(directed, shuffled, block))}
+def _join(
+    directed: BlockedMatrix,
+    shuffled: Shuffled,
+    join: Callable[[Sparse, Sparse], Sparse],
+    finish: Callable[[Sparse, int], Outputs] | None,
+    block: int,
+) -> Outputs:
+    joined = join(directed.block(block).sorted_indices(), incoming_matrix(directed, shuffled, block))
+    return finish(joined, block) if finish else {"lists": joined}

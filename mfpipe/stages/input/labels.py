@@ -12,8 +12,7 @@ from mfpipe.store import Checkpoint
 @stage(version=1, cost=lambda size: Cost(shared=12 * size.n_rows, disk=4 * size.n_rows))
 def labels(job: Job, given_labels: Labels, *, labels_hash: str) -> Facts:
     """Reads the labels that the user gave. Writes their `values`, and the `names` of any classes."""
-    job.checkpoint.step("labels").write(0, {"values": given_labels.values, "names": np.array(given_labels.names, "T")})
-    job.keep("labels", 1)
+    job.put("labels", {"values": given_labels.values, "names": np.array(given_labels.names, "T")})
     return {}
 
 

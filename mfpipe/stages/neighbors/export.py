@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from mfpipe.arrays import Array, entry_rows, from_counts, keep_entries, leading_entries, offsets
+from mfpipe.arrays import Array, Sparse, entry_rows, from_counts, keep_entries, leading_entries, offsets
 from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.execution.shuffle import Columns, Shuffled, shuffle
 from mfpipe.kernels.layout.affinities import either, memberships
@@ -43,8 +43,12 @@ def connectivities(job: Job, ingest: Checkpoint, knn: Checkpoint) -> Facts:
     These are what scanpy's clustering and layouts assume.
     """
     starts = np.minimum(np.arange(ingest["n_blocks"] + 1) * ingest["block_rows"], ingest["n_rows"])
-    symmetric_affinities(job, BlockedMatrix(knn.step("rows"), "lists", starts), memberships, either)
+    symmetric_affinities(job, BlockedMatrix(knn.step("rows"), "lists", starts), _memberships, either)
     return {}
+
+
+def _memberships(lists: Sparse, block: int) -> Array:
+    return memberships(lists)
 
 
 def _first_few(cells: Cells, count: int, block: int) -> Outputs:

@@ -54,9 +54,14 @@ def extend(job: Job, model: Model, fit: Checkpoint) -> Facts:
 def lay_out(job: Job, name: str, model: Model) -> Step:
     """A step with each piece's affine map from its own coordinates to the result's (`matrices` and `shifts`), its box
     there (`centres` and `half_sides`), the `usual_distance` between two rows, and the `findings`."""
-    bearings = find_bearings(job, model) if model["graph"]["n_pieces"] > 1 else None
+    bearings = find_bearings(job, model) if model["graph"]["n_pieces"] > 1 and not _keeps_frame(model) else None
     outlines = job.map("outlines", model.cells.n_blocks, _outline, model, bearings, keep=False)
     return job.once(name, _layout, model, outlines, bearings, check_fit(job, model))
+
+
+def _keeps_frame(model: Model) -> bool:
+    """Whether the method has put the pieces where the user's own starting coordinates had them."""
+    return bool(model["fit"].manifest["facts"].get("keeps_frame"))
 
 
 def finish_rows(job: Job, model: Model, layout: Step) -> Facts:
@@ -133,7 +138,7 @@ def _turns(model: Model, bearings: Step | None) -> Array:
     shrunk by the square root of its share of the largest one's rows.
     """
     if bearings is None:
-        return np.eye(model["fit"]["n_components"])[None]
+        return np.tile(np.eye(model["fit"]["n_components"]), (len(model.graph.sizes), 1, 1))
     sizes = model.graph.sizes
     shrinking = (
         np.sqrt(sizes / sizes[0]) if model["fit"].manifest["facts"].get("equal_spreads") else np.ones(len(sizes))
@@ -169,7 +174,7 @@ def _layout(model: Model, step: Step, bearings: Step | None, checked: Step) -> O
         centres += own_centres[0] - centres[0]
         findings = findings | ({"pieces": INTERLOCKED} if interlock(bearings, sizes) else {})
     # If one piece has most of the rows, flip each axis so that this piece's skewness along it is positive.
-    signs = np.where((cubes[0] < 0) & (2 * sizes[0] > sizes.sum()), -unit, unit)
+    signs = np.where((cubes[0] < 0) & (2 * sizes[0] > sizes.sum() and not _keeps_frame(model)), -unit, unit)
     return {
         "matrices": _turns(model, bearings) * signs,
         "shifts": (centres - own_centres) * signs,

@@ -22,11 +22,14 @@ def steps_between(points):
 @given(st.integers(0, 2**31), st.integers(1, 4), st.sampled_from([0.8, 1.0, 1.9]), st.sampled_from([0.01, 1, 100]))
 def test_the_pull_is_the_gradient_however_the_rows_are_shared(seed, d, b, scale):
     rng = np.random.default_rng(seed)
-    points, found = scale * rng.standard_normal((d, 300), np.float32), np.empty((2, d, 300), np.float32)
+    points = scale * rng.standard_normal((d, 300), np.float32)
     weights = sp.random_array((300, 300), density=0.03, rng=rng, format="csr", dtype=np.float32)
-    args = weights.indptr, weights.indices.view("u4"), weights.data, points, np.float32(1.5), np.float32(b)
-    for into, first, last in ((0, 0, 300), (1, 0, forces.RUN), (1, forces.RUN, 300)):
-        forces.pull(*args, found[into], first, last)
+
+    def pull(first, last):
+        edges = weights.indptr[first : last + 1], weights.indices.view("u4"), weights.data
+        return forces.pull(*edges, points, first, np.float32(1.5), np.float32(b))
+
+    found = pull(0, 300), np.hstack([pull(0, forces.RUN), pull(forces.RUN, 300)])
     steps, squares = steps_between(points)
     squares += 1e-12
     terms = weights.toarray() * 1.5 * b * squares ** (b - 1) / (1 + 1.5 * squares**b) * steps
@@ -65,3 +68,25 @@ def test_the_rough_eigenmap_finds_both_sides_of_a_rectangle():
     graph = kneighbors_graph(rows, 10)
     found = rough_eigenmap(sp.csr_array(graph + graph.T, dtype=np.float32), 2)
     assert (np.abs(np.diag(np.corrcoef(found.T, rows.T), 2)) > 0.95).all()
+
+
+def test_densmaps_force_is_the_gradient_of_the_local_radii():
+    rng, a, b = np.random.default_rng(0), np.float32(1.5), np.float32(0.9)
+    points, gains = rng.standard_normal((2, 40), np.float32), 1e-3 * rng.standard_normal(40)
+    linked = np.triu(rng.random((40, 40)) < 0.3, 1)
+    weights = sp.csr_array(linked | linked.T, dtype=np.float32)
+
+    def sums(points):
+        squares = steps_between(points)[1]
+        similarities = weights.toarray() / (1 + a * squares**b)
+        return np.array([similarities.sum(axis=1), (similarities * squares).sum(axis=1)])
+
+    def gain(points):
+        return gains @ np.diff(np.log(sums(points)), axis=0)[0]
+
+    edges, found = (weights.indptr, weights.indices.view("u4"), weights.data), np.zeros_like(points)
+    measured = forces.pull_to_density(*edges, points, 0, a, b, (gains / sums(points)).astype(np.float32), found)
+    np.testing.assert_allclose(measured, sums(points), rtol=5e-3)
+    nudges = 1e-5 * np.eye(80).reshape(80, 2, 40)
+    expected = np.reshape([(gain(points + each) - gain(points - each)) / 2e-5 for each in nudges], (2, 40))
+    np.testing.assert_allclose(2 * found, expected, atol=0.02 * np.abs(expected).max())
