@@ -9,9 +9,8 @@ from pathlib import Path
 import mfpipe
 from benchmarks.harness import Bench
 
-MODULES = (
-    "cells faiss_steps fits floors interfaces judging learned parts pictures placing readers scale search truth wide"
-)
+MODULES = """analysis cells faiss_steps fits floors interfaces judging layouts learned parts pictures placing readers
+scale search truth wide"""
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for module in MODULES.split()

@@ -1,5 +1,6 @@
 """From the raw counts of single cells, beside scanpy: `python cells.py NAME INPUT OUTPUT` is scanpy's side."""
 
+import shutil
 import sys
 
 import numpy as np
@@ -83,7 +84,8 @@ def scanpy_umap(source):
     return adata.obsm["X_umap"]
 
 
-def _versus(bench, n, peer, *options):
+def _versus(bench, n, peer, *options, most_times=None):
+    """The peer is stopped once it has taken `most_times` mfpipe's time."""
     from benchmarks.harness import knn_accuracy, measure, report
 
     def scored(measured, workload):
@@ -92,9 +94,12 @@ def _versus(bench, n, peer, *options):
         return measured
 
     for workload in (cells(bench.scratch, 20_000), cells(bench.scratch, n)):  # The first compiles.
-        arguments = "run", workload.path, "-o", bench.output, "--memory", "2GiB", "--replace"
+        shutil.rmtree(bench.store, ignore_errors=True)
+        arguments = "run", workload.path, "-o", bench.output, "--memory", "2GiB"
         ours = scored(bench.cli(*arguments, *options), workload)
-        theirs = scored(measure([sys.executable, __file__, peer, workload.path, bench.output]), workload)
+        limit = most_times and len(workload.labels) == n and most_times * ours.seconds
+        theirs = measure([sys.executable, __file__, peer, workload.path, bench.output], None, True, limit)
+        theirs = theirs if theirs.failure else scored(theirs, workload)
     report(workload.name, *options, ours, f"{peer}: {theirs}", f"{theirs.seconds / ours.seconds:.1f}x")
 
 
@@ -103,7 +108,7 @@ def cells_pca(bench):
 
 
 def cells_umap(bench):
-    _versus(bench, 10**6, "scanpy_umap", "--method", "umap")
+    _versus(bench, 10**6, "scanpy_umap", "--method", "umap", most_times=4.2)
 
 
 BENCHMARKS = [cells_pca, cells_umap]

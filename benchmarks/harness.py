@@ -39,7 +39,7 @@ class Measured:
         )
 
 
-def measure(command, env=None, may_fail=False, most_seconds=None):
+def measure(command, env=None, may_fail=False, most_seconds=None, stop_when=None):
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen([str(part) for part in command], stdout=out, stderr=err, env=env)
@@ -50,6 +50,7 @@ def measure(command, env=None, may_fail=False, most_seconds=None):
                     family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
                 is_late = most_seconds and time.perf_counter() - started > most_seconds
+                is_late = is_late or (stop_when and stop_when())
                 if is_late or process.memory_info().rss > MOST_BYTES:
                     print("It was stopped." if is_late else "It ran out of memory.", file=err, flush=True)
                     for member in family:
@@ -67,10 +68,11 @@ def measure(command, env=None, may_fail=False, most_seconds=None):
 class Bench:
     def __init__(self, scratch):
         self.scratch, self.store, self.output = scratch, scratch / "store.zarr", scratch / "out.npy"
+        self.warmed_up = set()
         self.axes = slice(None)  # The true coordinates that R² is judged on.
 
-    def cli(self, *arguments):
-        return measure([sys.executable, "-m", "mfpipe", *arguments, "--store", self.store, "--json"])
+    def cli(self, *arguments, **how):
+        return measure([sys.executable, "-m", "mfpipe", *arguments, "--store", self.store, "--json"], **how)
 
     def ours(self, workload, *options, fresh=True):
         if fresh:
@@ -95,7 +97,9 @@ class Bench:
             sp.save_npz(warm_up.path, sp.load_npz(workload.path)[:5000])
         else:
             np.save(warm_up.path, np.load(workload.path, mmap_mode="r")[: WARM_UP_ROWS.get(peers[0], 2000)])
-        self.ours(warm_up, *options), self.peer(peers[0], warm_up)
+        if (kind := (peers[0], options, workload.metric, workload.path.suffix)) not in self.warmed_up:
+            self.ours(warm_up, *options), self.peer(peers[0], warm_up)
+            self.warmed_up.add(kind)
         ours = self.ours(workload, *options)
         for peer in peers:
             theirs = self.peer(peer, workload, *settings)

@@ -1,4 +1,4 @@
-"""UMAP, t-SNE and the neural methods."""
+"""The neural methods."""
 
 import json
 
@@ -10,12 +10,6 @@ import mfpipe
 from benchmarks.harness import report
 from benchmarks.workloads import fashion, fashion_mnist, roll
 from mfpipe.datasets import swiss_roll
-
-
-def layouts(bench):
-    workload = fashion(bench.scratch, 70_000)
-    bench.versus(["umap_learn", "umap_learn_default"], workload, "--method", "umap")
-    bench.versus(["opentsne", "opentsne_default"], workload, "--method", "tsne")
 
 
 def _steps(measured):
@@ -59,10 +53,9 @@ def density(bench):
 
 
 def learned_budget(bench):
-    report("umap, roll 1M x 64", bench.ours(roll(bench.scratch, 10**6, 64), "--method", "umap", "--memory", "3GiB"))
     workload = roll(bench.scratch, 5 * 10**6, 128)
     measured = bench.ours(workload, "--method", "autoencoder", "--memory", "1GiB")
     report(f"autoencoder, {workload.path.stat().st_size / 2**30:.1f} GiB in 1 GiB", measured, _steps(measured))
 
 
-BENCHMARKS = [layouts, autoencoders, contrastive, density, learned_budget]
+BENCHMARKS = [autoencoders, contrastive, density, learned_budget]

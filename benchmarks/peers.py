@@ -146,25 +146,55 @@ def sklearn_incremental_pca(rows):
     return IncrementalPCA(2, batch_size=10_000).fit_transform(rows)
 
 
-def umap_learn(rows, compatible=False):
+def umap_learn(rows):
     """Its newer search and optimiser, and no seed, so that it may use all cores."""
     from umap import UMAP
 
-    return UMAP(n_jobs=-1, compatibility_layout=compatible).fit_transform(rows)
+    return UMAP(metric=METRIC, n_jobs=-1, compatibility_layout=False).fit_transform(rows)
 
 
-def umap_learn_default(rows):
-    return umap_learn(rows, compatible=True)
-
-
-def opentsne(rows, search="pynndescent"):
+def opentsne(rows):
     from openTSNE import TSNE
 
-    return np.asarray(TSNE(n_jobs=-1, neighbors=search, random_state=0).fit(rows))
+    return np.asarray(TSNE(metric=METRIC, n_jobs=-1, neighbors="pynndescent", random_state=0).fit(rows))
 
 
-def opentsne_default(rows):
-    return opentsne(rows, "auto")
+def manifolds_umap(rows, search="nndescent"):
+    from manifolds_rs import UMAP
+
+    return UMAP(metric=METRIC, min_dist=0.1, n_epochs=200, ann=search).fit_transform(rows)
+
+
+def manifolds_tsne(rows, search="hnsw", repulsion="qd"):
+    from manifolds_rs import TSNE
+
+    return TSNE(metric=METRIC, n_epochs=750, ann=search, approx=repulsion).fit_transform(rows)
+
+
+def _scranpy_search():
+    """HNSW, built with a quarter of its default effort."""
+    from knncolle import HnswParameters
+
+    return {"nn_parameters": HnswParameters(12, 50, 20, METRIC.title()), "num_threads": os.cpu_count()}
+
+
+def scranpy_umap(rows):
+    from scranpy import run_umap
+
+    return run_umap(rows.T, parallel_optimization=True, num_epochs=200, **_scranpy_search())
+
+
+def scranpy_tsne(rows):
+    from scranpy import run_tsne
+
+    return run_tsne(rows.T, leaf_approximation=True, eta=len(rows) / 12, **_scranpy_search())
+
+
+def sklearn_mds(rows):
+    """One start, from classical MDS."""
+    from sklearn.manifold import MDS
+
+    return MDS(n_init=1, init="classical_mds", n_jobs=-1).fit_transform(rows)
 
 
 if __name__ == "__main__":

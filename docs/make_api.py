@@ -31,6 +31,10 @@ KEYWORD_SETS = {
     "GraphKeywords": mfpipe.graph,
     "EmbedKeywords": mfpipe.embed,
     "CompareKeywords": mfpipe.compare,
+    "ClusterKeywords": mfpipe.Result.cluster,
+    "ExplainKeywords": mfpipe.Result.explain,
+    "ExploreKeywords": mfpipe.Result.explore,
+    "ResourceKeywords": mfpipe.Result.path_between,
     "SampleKeywords": mfpipe.Result.sample,
     "ScoreKeywords": mfpipe.Result.evaluate,
 }
@@ -67,7 +71,8 @@ def documented():
 
 
 def public_members(owner):
-    return [(name, member) for name, member in vars(owner).items() if not name.startswith("_")]
+    members = [each for base in getattr(owner, "__mro__", [owner]) for each in vars(base).items()]
+    return [(name, member) for name, member in members if not name.startswith("_")]
 
 
 def sections(docstring):

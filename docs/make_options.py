@@ -12,6 +12,9 @@ GROUPS = {
     "The neighbour graph": settings.GraphOptions,
     "A fit: `run`, `plan`, `compare`, `serve` and the flows": settings.Settings,
     "`serve` and the `update` flow": settings.ServeOptions,
+    "`report`": settings.ReportOptions,
+    "`explain`": settings.ExplainOptions,
+    "`explore`": settings.ExploreOptions,
     "`sample`": settings.SampleOptions,
     "`gc`": settings.GcOptions,
 }

@@ -75,6 +75,14 @@ def groups(labels: Array) -> Iterator[tuple[int, Array]]:
         yield int(labels[positions[0]]), positions
 
 
+def lowest_in_groups(group: Array, scores: Array, count: int) -> Array:
+    """The positions of the `count` lowest scores in each group from 0, in order of group."""
+    order = np.argsort(scores)
+    order = order[np.argsort(group[order], kind="stable")]
+    ranks = np.arange(len(order)) - np.searchsorted(group[order], group[order])
+    return order[(ranks < count) & (group[order] >= 0)]
+
+
 def tiles(length: int, size: int) -> Iterator[slice]:
     """Consecutive slices of at most `size` that cover `length`."""
     size = max(size, 1)

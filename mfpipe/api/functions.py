@@ -10,11 +10,12 @@ import scipy.sparse as sp
 
 from mfpipe.api.keywords import CompareKeywords, EmbedKeywords, GraphKeywords
 from mfpipe.api.messages import advice_in_python_words
+from mfpipe.api.notebooks import python_monitor
 from mfpipe.api.result import Result
 from mfpipe.api.signatures import public, takes_options
 from mfpipe.api.stores import Address, discard_if_unnamed, store_for, store_for_one_call
 from mfpipe.errors import InputError
-from mfpipe.execution import Monitor
+from mfpipe.io.sources import address_of
 from mfpipe.pipeline.evaluate import estimate_dimension
 from mfpipe.pipeline.fit import fit, neighbor_graph
 from mfpipe.pipeline.fitted import Fitted
@@ -69,12 +70,12 @@ def embed(
         return open(store or DEFAULT_STORE, settings.result_name)
     where = store_for(source, store)
     try:
-        fitted = fit(source, where, settings, Monitor(), target, in_memory)
+        fitted = fit(source, where, settings, python_monitor(), target, in_memory)
     except BaseException:
         discard_if_unnamed(where, store)
         raise
     weakref.finalize(fitted, discard_if_unnamed, where, store)
-    return Result(fitted)
+    return Result(fitted, source if address_of(source) is None else None)
 
 
 @takes_options(GraphOptions)
@@ -100,7 +101,7 @@ def graph(source: Any, *, store: Address | None = None, **options: Unpack[GraphK
     2500
     """
     with store_for_one_call(source, store) as where, tempfile.TemporaryDirectory() as folder:
-        neighbor_graph(source, where, GraphOptions.parse(dict(options)), Monitor(), f"{folder}/graph.npz")
+        neighbor_graph(source, where, GraphOptions.parse(dict(options)), python_monitor(), f"{folder}/graph.npz")
         return sp.load_npz(f"{folder}/graph.npz")
 
 
@@ -127,7 +128,9 @@ def dimension(source: Any, *, store: Address | None = None, **options: Unpack[Gr
     2
     """
     with store_for_one_call(source, store) as where:
-        return advice_in_python_words(estimate_dimension(source, where, GraphOptions.parse(dict(options)), Monitor()))
+        return advice_in_python_words(
+            estimate_dimension(source, where, GraphOptions.parse(dict(options)), python_monitor())
+        )
 
 
 @takes_options(CompareOptions)
@@ -158,7 +161,7 @@ def compare(source: Any, *, store: Address | None = None, **options: Unpack[Comp
 
     plain_options, in_memory = _split_off_arrays(options)
     with store_for_one_call(source, store) as where:
-        found = compare(source, where, CompareOptions.parse(plain_options), Monitor(), in_memory.get("labels"))
+        found = compare(source, where, CompareOptions.parse(plain_options), python_monitor(), in_memory.get("labels"))
     return advice_in_python_words(found) | {"results": [advice_in_python_words(each) for each in found["results"]]}
 
 

@@ -80,6 +80,9 @@ class EmbedKeywords(TypedDict, total=False):
     recall: float | None
     seed: int | None
     device: str | None
+    resolution: float | None
+    n_clusters: int | None
+    cluster: bool | None
     method: (
         Literal[
             "isomap",
@@ -154,6 +157,9 @@ class CompareKeywords(TypedDict, total=False):
     recall: float | None
     seed: int | Iterable[int] | None
     device: str | None
+    resolution: float | None
+    n_clusters: int | None
+    cluster: bool | None
     method: (
         Literal[
             "isomap",
@@ -219,6 +225,33 @@ class CompareKeywords(TypedDict, total=False):
     n_epochs: int | None
     pairs: Literal["neighbors", "augment"] | None
     max_steps: int | None
+
+
+class ClusterKeywords(TypedDict, total=False):
+    memory: int | str | None
+    workers: int | None
+    scheduler: Any
+    resolution: float | None
+    n_clusters: int | None
+    seed: int | None
+
+
+class ExplainKeywords(TypedDict, total=False):
+    memory: int | str | None
+    workers: int | None
+    scheduler: Any
+    top: int | None
+
+
+class ExploreKeywords(TypedDict, total=False):
+    memory: int | str | None
+    port: int | None
+
+
+class ResourceKeywords(TypedDict, total=False):
+    memory: int | str | None
+    workers: int | None
+    scheduler: Any
 
 
 class SampleKeywords(TypedDict, total=False):

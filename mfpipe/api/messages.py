@@ -11,14 +11,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, get_args, get_origin
 
 from mfpipe.errors import MfpipeError
-from mfpipe.settings import SampleOptions, ServeOptions, flag
+from mfpipe.settings import ExplainOptions, ExploreOptions, ReportOptions, SampleOptions, ServeOptions, flag
 
-FIELDS = SampleOptions.model_fields | ServeOptions.model_fields
+MODELS = ExplainOptions, ExploreOptions, ReportOptions, SampleOptions, ServeOptions
+FIELDS = {name: field for model in MODELS for name, field in model.model_fields.items()}
 OPTION_OF_FLAG = {flag(name): name for name in (*FIELDS, "store", "output")} | {"-o": "output"}
 COMMANDS = {
     "`mfpipe run`": "`mfpipe.embed`",
     "`mfpipe compare`": "`mfpipe.compare`",
     "`mfpipe evaluate`": "`Result.evaluate`",
+    "`mfpipe report`": "`Result.report`",
     "`mfpipe transform`": "`Result.transform`",
 }
 

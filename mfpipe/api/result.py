@@ -13,20 +13,20 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from mfpipe.api.analysis import Analysis
 from mfpipe.api.keywords import InputKeywords, SampleKeywords, ScoreKeywords
 from mfpipe.api.messages import advice_in_python_words
+from mfpipe.api.notebooks import as_html, python_monitor
 from mfpipe.api.signatures import public, takes_options
 from mfpipe.api.stores import Address, discard_if_unnamed, store_for_one_call
 from mfpipe.arrays import Array, Rows, entry_rows, stack
 from mfpipe.errors import InputError
-from mfpipe.execution import Monitor
 from mfpipe.io.sources import address_of
-from mfpipe.io.writers.formats import OutputTable
+from mfpipe.io.writers.output_table import OutputTable, named
 from mfpipe.pipeline.evaluate import evaluate
-from mfpipe.pipeline.export import export, table_of
+from mfpipe.pipeline.export import export, whole_table
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.labelling import labels_of
-from mfpipe.pipeline.shard_index import table_of_shards
 from mfpipe.pipeline.transform import Mapped, generate, invert, transform
 from mfpipe.settings import InputOptions, Resources, SampleOptions, ScoreOptions
 from mfpipe.stages.placement.transform import drift_warning
@@ -48,7 +48,7 @@ READ_AS_IN_THE_FIT = (
 )
 
 
-class Result:
+class Result(Analysis):
     """A fitted embedding, from `embed` or `open`. It stays the same even if its name is later given to another fit.
 
     Examples
@@ -61,12 +61,16 @@ class Result:
     (5, 2)
     """
 
-    def __init__(self, fitted: Fitted) -> None:
-        self._fitted = fitted
+    def __init__(self, fitted: Fitted, source: Any = None) -> None:
+        self._fitted, self._source = fitted, source
+        self._first = fitted  # A store in memory goes when this does.
 
     def __repr__(self) -> str:
         name, n, d, store = (self.summary[key] for key in ("name", "n_rows", "n_components", "store"))
         return f"<mfpipe.Result {name!r}: {n:,} rows by {d} in {store}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self.summary)
 
     @cached_property
     def embedding(self) -> zarr.Array[Any]:
@@ -173,6 +177,30 @@ class Result:
         """
         return np.asarray(self._map(transform, new, None, options, "novelty"))
 
+    @takes_options(InputOptions, defaults_from_fit=READ_AS_IN_THE_FIT)
+    def clusters_of(self, new: Any, **options: Unpack[InputKeywords]) -> Array:
+        """Give each new row the cluster of its nearest fitted rows.
+
+        Parameters
+        ----------
+        new : path, URL, array, sparse matrix, DataFrame or AnnData
+            The rows, of shape (m, n_columns). Named columns are matched by name, and others by position.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            As `cluster` gave them.
+
+        Examples
+        --------
+        >>> clusters = result.cluster(n_clusters=3)
+        >>> (result.clusters_of(rows[:3]) == clusters[:3]).tolist()
+        [True, True, True]
+        """
+        if not self._fitted.is_clustered:
+            raise InputError("This result has no clusters yet. Call its `cluster` first.")
+        return named(self._map(transform, new, None, options, "cluster"), self._table.clusters)
+
     @takes_options(InputOptions)
     def inverse_transform(
         self, coordinates: Any, *, output: Address | None = None, **options: Unpack[InputKeywords]
@@ -246,7 +274,7 @@ class Result:
         """
         settings = SampleOptions.parse({**options, "rows": rows})
         with self._working_store(temporary=not output and not settings.scheduler) as store:
-            made = generate(self._fitted, store, settings, Monitor(), os.fspath(output) if output else None)
+            made = generate(self._fitted, store, settings, python_monitor(), os.fspath(output) if output else None)
         return advice_in_python_words(made.summary) if output else made.arrays["values"]
 
     @takes_options(ScoreOptions)
@@ -268,11 +296,16 @@ class Result:
         >>> result.evaluate()["trustworthiness"] > 0.9
         True
         """
-        found = evaluate(self._fitted, labels_of(self._fitted, labels), ScoreOptions.parse(dict(options)), Monitor())
+        found = evaluate(
+            self._fitted,
+            labels_of(self._fitted, labels, self._source),
+            ScoreOptions.parse(dict(options)),
+            python_monitor(),
+        )
         return advice_in_python_words(found.figures)
 
     @takes_options(ScoreOptions)
-    def report(self, output: Address, labels: Any = None, **options: Unpack[ScoreKeywords]) -> None:
+    def report(self, output: Address, labels: Any = None, *, new: Any = None, **options: Unpack[ScoreKeywords]) -> None:
         """Write a page about the embedding, or a picture of it.
 
         Parameters
@@ -281,6 +314,8 @@ class Result:
             An .html file for one page with the findings, or .png, .svg or .pdf for the picture alone.
         labels : str, path or array of shape (n_rows,), optional
             A column, a key, a file, or one label for each row. Default: the fit's.
+        new : path, URL, array, sparse matrix, DataFrame or AnnData, optional
+            Rows to place, and to draw over the fitted ones on the page's map.
 
         Examples
         --------
@@ -289,7 +324,14 @@ class Result:
         from mfpipe.pipeline.reporting import report
 
         scoring = ScoreOptions.parse(dict(options))
-        report(self._fitted, os.fspath(output), labels_of(self._fitted, labels), scoring, Monitor())
+        report(
+            self._fitted,
+            os.fspath(output),
+            labels_of(self._fitted, labels, self._source),
+            scoring,
+            python_monitor(),
+            new,
+        )
 
     @public
     def export(self, output: Address) -> None:
@@ -304,7 +346,7 @@ class Result:
         --------
         >>> result.export("roll.parquet")
         """
-        export(self._fitted, os.fspath(output), Resources.parse({}), Monitor())
+        export(self._fitted, os.fspath(output), Resources.parse({}), python_monitor())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A store in memory goes along. Any other stays where it is."""
@@ -321,7 +363,7 @@ class Result:
     ) -> Any:
         reading = InputOptions.parse(dict(options))
         with self._working_store(temporary=address_of(source) is None and not reading.scheduler) as store:
-            mapped = job(self._fitted, source, store, reading, Monitor(), os.fspath(output) if output else None)
+            mapped = job(self._fitted, source, store, reading, python_monitor(), os.fspath(output) if output else None)
         if array == "values" and mapped.summary.get("drift", {}).get("drifted"):
             warnings.warn(drift_warning(mapped.summary["drift"]), stacklevel=4)
         return advice_in_python_words(mapped.summary) if output else mapped.arrays[array]
@@ -333,9 +375,13 @@ class Result:
     @cached_property
     def _table(self) -> OutputTable:
         """With the rows that updates have placed since the fit."""
-        fitted = self._fitted
-        table = table_of(fitted)
-        return table_of_shards(fitted.store.files, fitted.pointer["shards"], table) if fitted.has_grown else table
+        return whole_table(self._fitted)
+
+    def _become(self, fitted: Fitted) -> None:
+        """The same fit, with more that is known of it."""
+        self._fitted = fitted
+        for name in ("_table", "_joined", "embedding", "piece"):
+            vars(self).pop(name, None)
 
     @cached_property
     def _joined(self) -> str:
@@ -343,7 +389,7 @@ class Result:
         import zarr
 
         folder, table, start = tempfile.mkdtemp(prefix="mfpipe-"), self._table, 0
-        weakref.finalize(self._fitted, shutil.rmtree, folder, ignore_errors=True)
+        weakref.finalize(self._first, shutil.rmtree, folder, ignore_errors=True)
         embedding = zarr.create_array(f"{folder}/embedding", shape=(table.n_rows, len(table.columns)), dtype="float64")
         piece = zarr.create_array(f"{folder}/piece", shape=(table.n_rows,), dtype="int32")
         pieces = table.parts(table.extras["piece"]) if "piece" in table.extras else itertools.repeat(np.zeros(1))
@@ -361,7 +407,7 @@ class Result:
         if not self._fitted.has_grown:
             self._fitted.check()  # Zarr would read a missing chunk as if it were there.
         array = zarr.open_array(self._address(name), mode="r")
-        weakref.finalize(array, id, self._fitted)  # What holds the array's files must live as long as the array.
+        weakref.finalize(array, id, self._first)  # What holds the array's files must live as long as the array.
         return array
 
 

@@ -1,6 +1,8 @@
 """The commands."""
 
+import contextlib
 import dataclasses
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,12 +16,16 @@ from mfpipe.cli.printing import show
 from mfpipe.errors import InputError
 from mfpipe.settings import (
     DEFAULT_STORE,
+    ClusterOptions,
     CompareOptions,
     DemoOptions,
     EvaluateOptions,
+    ExplainOptions,
+    ExploreOptions,
     GcOptions,
     GraphOptions,
     Options,
+    ReportOptions,
     ResultOptions,
     SampleOptions,
     ServeOptions,
@@ -161,16 +167,21 @@ def evaluate(request: Request[EvaluateOptions]) -> None:
 
 
 @app.command(sort_key=7)
-@takes(EvaluateOptions, "output!")
-def report(request: Request[EvaluateOptions]) -> None:
-    """Write a result's findings, picture and scores as one .html file, or the picture alone as .png, .svg or .pdf."""
+@takes(ReportOptions, "output!")
+def report(request: Request[ReportOptions]) -> None:
+    """Write a result's findings, map and scores as one .html file, or the picture alone as .png, .svg or .pdf."""
     from mfpipe.cli.progress import terminal_monitor
     from mfpipe.pipeline.labelling import labels_of
     from mfpipe.pipeline.reporting import report
 
     fitted = _result_of(request)
     findings = report(
-        fitted, request.output or "", labels_of(fitted, request.settings.labels), request.settings, terminal_monitor()
+        fitted,
+        request.output or "",
+        labels_of(fitted, request.settings.labels),
+        request.settings,
+        terminal_monitor(),
+        request.settings.new,
     )
     show(request, {"findings": findings}, lambda found: iter(found["findings"]))
 
@@ -185,6 +196,65 @@ def compare(request: Request[Any]) -> None:
 
     found = compare(request.source, Store.at(request.store), request.settings, terminal_monitor())
     show(request, found, printing.describe_comparison)
+
+
+@app.command(sort_key=5.1)
+@takes(ClusterOptions, "output")
+def cluster(request: Request[ClusterOptions]) -> None:
+    """Find clusters in a result's neighbour graph, or spread a few known labels to all rows."""
+    from mfpipe.cli.progress import terminal_monitor
+    from mfpipe.pipeline.clustering import cluster
+    from mfpipe.pipeline.labelling import labels_of
+
+    fitted, given = _result_of(request), request.settings.labels
+    known = labels_of(fitted, given) if given else None
+    show(
+        request,
+        cluster(fitted, request.settings, terminal_monitor(), request.output, known)[1],
+        printing.describe_clusters,
+    )
+
+
+@app.command(sort_key=5.2)
+@takes(ExplainOptions, "source")
+def explain(request: Request[ExplainOptions]) -> None:
+    """List the columns and words behind each axis and cluster. INPUT is needed only if it has moved since the fit."""
+    from mfpipe.cli.progress import terminal_monitor
+    from mfpipe.pipeline.explaining import explain
+
+    found = explain(_result_of(request), request.settings, terminal_monitor(), request.source or None)
+    show(request, found.pointer["explanation"], printing.describe_explanation)
+
+
+@app.command(sort_key=5.3)
+@takes(ResultOptions, "start!", "end!", "output")
+def path(request: Request[ResultOptions]) -> None:
+    """List the rows along the shortest path through the graph between two, and give its length."""
+    from mfpipe.cli.progress import terminal_monitor
+    from mfpipe.pipeline.explaining import path_between
+
+    ends = request.start, request.end
+    found = path_between(_result_of(request), *ends, request.settings, terminal_monitor(), request.output)
+    show(request, found, printing.describe_path)
+
+
+@app.command(sort_key=7)
+@takes(ExploreOptions)
+def explore(request: Request[ExploreOptions]) -> None:
+    """Open every row of a result in the Embedding Atlas viewer, on 127.0.0.1, until Ctrl-C."""
+    import webbrowser
+
+    from mfpipe.pipeline.exploring import explore
+    from mfpipe.pipeline.labelling import labels_of
+
+    fitted = _result_of(request)
+    with explore(fitted, labels_of(fitted, request.settings.labels), request.settings) as viewer:
+        show(request, {"url": viewer.url}, lambda found: iter([f"The viewer is at {found['url']}. Ctrl-C stops it."]))
+        sys.stdout.flush()
+        if sys.stdout.isatty() and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
+            webbrowser.open(viewer.url)
+        with contextlib.suppress(KeyboardInterrupt):
+            viewer.wait()
 
 
 def _result_of(request: Request[Any]) -> Any:

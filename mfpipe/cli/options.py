@@ -16,6 +16,8 @@ from mfpipe.settings import DEFAULT_STORE, Options, ResultOptions, ServeOptions
 
 COMMON: dict[str, Any] = {
     "source": Annotated[str | None, Parameter(name="INPUT", help="The data: a path or URL.")],
+    "start": Annotated[str | None, Parameter(name="FROM", help="The id of a row, or its number if there are no ids.")],
+    "end": Annotated[str | None, Parameter(name="TO", help="That of another.")],
     "output": Annotated[
         str | None, Parameter(name=["--output", "-o"], help="A file to write. Its suffix picks the format.")
     ],
@@ -27,6 +29,9 @@ COMMON: dict[str, Any] = {
     "json": Annotated[bool | None, Parameter(negative="", help="Print one JSON object on stdout.")],
 }
 
+POSITIONAL = ("source", "start", "end")
+MISSING = {"source": "an INPUT", "start": "FROM and TO", "end": "FROM and TO", "output": "a file to write with -o"}
+
 
 @dataclasses.dataclass(frozen=True)
 class Request[Model: Options]:
@@ -34,6 +39,8 @@ class Request[Model: Options]:
 
     settings: Model
     source: str = ""
+    start: str = ""
+    end: str = ""
     output: str | None = None
     store: str = DEFAULT_STORE
     prefect: bool = False
@@ -51,16 +58,17 @@ def takes(model: type[Options], *extras: str) -> Callable[[Callable[[Request[Any
     }
 
     def decorate(command: Callable[[Request[Any]], None]) -> Callable[..., None]:
-        def invoke(source: str | None = None, /, **given: Any) -> None:
+        def invoke(*positional: str | None, **given: Any) -> None:
             config = given.pop("config", None)
-            given = {name: value for name, value in (given | {"source": source}).items() if value is not None}
+            given |= zip((name for name in common if name in POSITIONAL), positional, strict=False)
+            given = {name: value for name, value in given.items() if value is not None}
             values = (_of_use(_from_file(config), model, common) if config else {}) | given
             for name in (extra[:-1] for extra in extras if extra.endswith("!") and not values.get(extra[:-1])):
-                raise InputError(f"Give {'an INPUT' if name == 'source' else 'a file to write with -o'}. See --help.")
+                raise InputError(f"Give {MISSING[name]}. See --help.")
             request = {name: values.pop(name) for name in common if name in values}
             command(Request(model.parse(values), **request))
 
-        kinds = {"source": inspect.Parameter.POSITIONAL_ONLY}
+        kinds = dict.fromkeys(POSITIONAL, inspect.Parameter.POSITIONAL_ONLY)
         parameters = [
             inspect.Parameter(
                 name, kinds.get(name, inspect.Parameter.KEYWORD_ONLY), default=None, annotation=annotation

@@ -18,6 +18,7 @@ SCORES = {
     "residual_variance": "residual",
     "knn_accuracy": "accuracy",
 }
+MOST_LISTED = 30
 FIGURES = ("peak_memory_bytes", "disk_bytes")
 
 
@@ -60,6 +61,10 @@ def describe_fit(found: Found) -> Iterator[str]:
     if "held_out_loss" in found:
         why = "the held-out loss stopped falling" if found["stopped_early"] else "--max-steps"
         yield f"Trained on the {found['device']} until {why}: {found['steps']:,} steps"
+    if "stress" in found:
+        yield f"Kruskal's stress, to the landmarks: {found['stress']:.4f}"
+    if "n_clusters" in found:
+        yield f"Clusters: {found['n_clusters']:,}"
     yield f"Result {found['name']!r}: {found['n_components']} axes by {found['method']}, in {found['store']}"
 
 
@@ -167,3 +172,44 @@ def describe_comparison(found: Found) -> Iterator[str]:
     yield from (f"Stability of {method} across seeds: {value:.4f}" for method, value in found["stability"].items())
     if found["recommended_n_neighbors"]:
         yield f"Recommended: --n-neighbors {found['recommended_n_neighbors']}"
+
+
+def describe_clusters(found: Found) -> Iterator[str]:
+    yield f"{found['n_clusters']:,} clusters in the result {found['name']!r}"
+    for name, size in list(zip(found["names"] or range(found["n_clusters"]), found["sizes"], strict=True))[
+        :MOST_LISTED
+    ]:
+        yield f"{size:>12,}  {_one_line(name)}"
+    if found["n_clusters"] > MOST_LISTED:
+        yield f"{sum(found['sizes'][MOST_LISTED:]):>12,}  in the others"
+
+
+def describe_explanation(found: Found) -> Iterator[str]:
+    for axis in found["axes"]:
+        yield f"Axis {axis['axis']}"
+        yield "  columns: " + ", ".join(f"{each['column']} {each['correlation']:+.2f}" for each in axis["columns"])
+        yield from (f"  {end + ':':<8} {_row(axis[end][0])}" for end in ("low", "high"))
+    for cluster in found["clusters"]:
+        yield f"Cluster {_one_line(cluster['cluster'])}, {cluster['n_rows']:,} rows"
+        if cluster["words"]:
+            yield "  words:   " + ", ".join(cluster["words"])
+        yield "  columns: " + ", ".join(str(each["column"]) for each in cluster["columns"])
+        yield from (f"  typical: {_row(each)}" for each in cluster["typical"])
+    if not found["clusters"]:
+        yield "To explain clusters too, first run `mfpipe cluster`."
+
+
+def describe_path(found: Found) -> Iterator[str]:
+    for at, (name, distance) in enumerate(zip(found["ids"], found["distances"], strict=True)):
+        yield f"{distance:>12.6g}  " + _row(
+            {"id": name, "kept": {title: cells[at] for title, cells in found["kept"].items()}}
+        )
+    yield f"Length {found['length']:.6g}, through {len(found['ids']):,} rows"
+
+
+def _row(row: Found) -> str:
+    return _one_line("  ".join(map(str, [row["id"], *row["kept"].values()])))
+
+
+def _one_line(text: Any) -> str:
+    return " ".join(str(text).split())[:100]

@@ -41,6 +41,7 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         options: dict[str, Any] = {"seed": self._seed()} | self._options() | self._options_for(rows, y)
         with errors_in_python_words(renamed=self._renamed):
             self.result_ = embed(rows, n_components=self.n_components, workers=self._workers(), **options)
+        self.result_._source = None  # An estimator does not keep its input.
         self.embedding_ = self.result_.to_numpy().astype(np.promote_types(rows.dtype, np.float32))
         self._n_features_out = self.embedding_.shape[1]
         return self

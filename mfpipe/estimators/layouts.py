@@ -170,8 +170,8 @@ class TSNE(Embedder):
         Coordinates for each row, up to 3.
     perplexity : float, default 30.0
         The effective number of neighbours.
-    early_exaggeration, exaggeration : float, default 12.0 and 1.0
-        The factors on attraction in the first 250 steps, and after them.
+    early_exaggeration, exaggeration : float, optional
+        The factors on attraction in the first 250 steps, and after them. Default: 12, or 2 from an array, and then 1.
     learning_rate : float or "auto", default "auto"
         The size of the steps. "auto" is the number of rows over four times the exaggeration.
     max_iter : int, default 750
@@ -212,7 +212,7 @@ class TSNE(Embedder):
     n_components: int = 2
     _: dataclasses.KW_ONLY
     perplexity: float = DEFAULT_PERPLEXITY
-    early_exaggeration: float = 12.0
+    early_exaggeration: float | None = None
     exaggeration: float = 1.0
     learning_rate: float | str = "auto"
     max_iter: int = 750

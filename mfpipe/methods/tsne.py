@@ -25,6 +25,10 @@ from mfpipe.stages.placement.model import Model
 from mfpipe.store import Checkpoint
 
 EARLY_TURNS, TURNS = 250, 750
+EARLY_EXAGGERATION = 12
+MILD_EXAGGERATION = (
+    2  # From the user's own coordinates. More would shrink a small piece to a point, and lose its frame.
+)
 INITIAL_SPREAD = 1e-2  # The standard deviation of the starting layout.
 
 
@@ -65,14 +69,15 @@ def layout(
     n_components: int,
     init: str,
     exaggeration: float,
-    early_exaggeration: float,
+    early_exaggeration: float | None,
     learning_rate: float | str,
     n_epochs: int | None,
     seed: int,
 ) -> Facts:
     """Reads the affinities. Writes the `coordinates` that gradient descent on the KL divergence reaches."""
     fitted, start = Graph(graph, Cells(partition)), (initial or init, INITIAL_SPREAD)
-    optimiser = _Tsne(max(early_exaggeration, exaggeration), exaggeration, learning_rate, n_epochs or TURNS)
+    early = early_exaggeration or (MILD_EXAGGERATION if initial else EARLY_EXAGGERATION)
+    optimiser = _Tsne(max(early, exaggeration), exaggeration, learning_rate, n_epochs or TURNS)
     return lay_out_points(job, fitted, affinities, optimiser, _memory(job.size), *start, n_components, seed)
 
 

@@ -48,6 +48,8 @@ def compare(source: Any, store: Store, settings: Any, monitor: Monitor, labels: 
         raise InputError(
             "compare judges what methods find by themselves, so it takes no --supervise, and no coordinates as --init."
         )
+    if settings.wants_clusters:
+        raise InputError("compare names no result, so there is none to cluster. Use `mfpipe run` for that.")
     search = [prepare, partition, search_stage(settings), *([dimension] if settings.n_components == "auto" else [])]
     recipes = {method: _recipe(method) for method in settings.method}
     refuse_unused(settings, [*search, *itertools.chain(*recipes.values())], "any of these methods")

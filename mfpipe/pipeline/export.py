@@ -5,7 +5,8 @@ from functools import partial
 
 from mfpipe.execution import Monitor
 from mfpipe.io.writers.destination import check_output, staged, suffix_of
-from mfpipe.io.writers.formats import WRITERS, Edges, Kept, OutputTable
+from mfpipe.io.writers.formats import WRITERS
+from mfpipe.io.writers.output_table import Edges, Kept, OutputTable
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.pipeline.shard_index import id_type_of, table_of_shards
@@ -18,7 +19,7 @@ def export(fitted: Fitted, output: str, resources: Resources, monitor: Monitor) 
     """Only the graph of a .h5ad file takes any computing."""
     check_output(output, WRITERS, fitted.inputs)
     if fitted.has_grown:
-        write_table(output, table_of_shards(fitted.store.files, fitted.pointer["shards"], table_of(fitted)))
+        write_table(output, whole_table(fitted))
         return
     if not _wants_graph(fitted, output):
         write_table(output, table_of(fitted))
@@ -27,8 +28,8 @@ def export(fitted: Fitted, output: str, resources: Resources, monitor: Monitor) 
 
 
 def write_result(runner: Runner, fitted: Fitted, output: str) -> None:
-    table = table_of(fitted)
-    if _wants_graph(fitted, output):
+    table = whole_table(fitted)
+    if not fitted.has_grown and _wants_graph(fitted, output):
         runner.adopt(fitted.pointer)
         ingest, settings = runner.checkpoints["ingest"], fitted.pointer["settings"]
         graphs = {
@@ -52,10 +53,23 @@ def write_table(output: str, table: OutputTable) -> None:
 
 
 def table_of(fitted: Fitted) -> OutputTable:
-    name, n_components = fitted.summary["name"], fitted.summary["n_components"]
-    return table_of_step(
-        name, axis_names(name, n_components), fitted.model["ingest"], fitted.blocks, "embedding", extras_of(fitted)
-    )
+    """The rows of the fit."""
+    name, axes = fitted.summary["name"], axis_names(fitted.summary["name"], fitted.summary["n_components"])
+    table = table_of_step(name, axes, fitted.model["ingest"], fitted.blocks, "embedding", extras_of(fitted))
+    return with_clusters(table, fitted, fitted.model["cluster_column"].step("rows")) if fitted.is_clustered else table
+
+
+def whole_table(fitted: Fitted) -> OutputTable:
+    """With the rows that updates have placed since the fit."""
+    return table_of_shards(fitted, fitted.pointer["shards"], table_of(fitted)) if fitted.has_grown else table_of(fitted)
+
+
+def with_clusters(table: OutputTable, fitted: Fitted, step: Step) -> OutputTable:
+    if not fitted.is_clustered:
+        return table
+    extras = table.extras | {"cluster": partial(step.read_once, name="cluster")}
+    names = fitted.cluster_names or range(fitted.summary["n_clusters"])
+    return dataclasses.replace(table, extras=extras, clusters=names)
 
 
 def extras_of(fitted: Fitted) -> list[str]:
@@ -98,6 +112,4 @@ def edges_of(ingest: Checkpoint, graph: Checkpoint) -> Edges:
 
 def _wants_graph(fitted: Fitted, output: str) -> bool:
     """With --fit-rows there is no graph of all rows."""
-    summary = fitted.summary
-    all_fitted = summary["n_fitted"] + summary["n_invalid"] == summary["n_rows"]
-    return suffix_of(output) == ".h5ad" and "neighbors" in fitted.pointer["checkpoints"] and all_fitted
+    return suffix_of(output) == ".h5ad" and "neighbors" in fitted.pointer["checkpoints"] and not fitted.is_of_a_sample

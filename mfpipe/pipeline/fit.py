@@ -7,6 +7,7 @@ from mfpipe.execution import Monitor, Stage
 from mfpipe.io.sources import Source, address_of
 from mfpipe.io.writers.destination import check_output, staged
 from mfpipe.io.writers.formats import WRITERS, write_npz
+from mfpipe.pipeline.clustering import cluster_with
 from mfpipe.pipeline.export import edges_of, write_result
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.given import Given, InMemory
@@ -75,12 +76,16 @@ def fit_with(
     given.offer_to_layout(runner)
     runner.walk(stages)
     shards = entries(stamps, counts, runner.checkpoints["ingest"], runner.checkpoints["result"])
-    fitted = Fitted.of(runner, settings, origin, shards, stages)
+    fitted = Fitted.of(runner, settings, origin, shards, stages).with_earlier_analyses()
     if runner.reports["result"].status == "reused":
         fitted.check()
     runner.lease.confirm()
     runner.store.publish(settings.result_name, fitted.pointer)
-    return fitted
+    return (
+        cluster_with(runner, fitted, settings, settings.seed, source=None if opened.files else source)
+        if settings.wants_clusters
+        else fitted
+    )
 
 
 def neighbor_graph(source: Any, store: Store, settings: GraphOptions, monitor: Monitor, output: str) -> dict[str, Any]:

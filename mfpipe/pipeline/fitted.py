@@ -1,5 +1,7 @@
 """A named result in a store, and reading it back."""
 
+import contextlib
+import dataclasses
 import datetime
 import os
 from dataclasses import dataclass
@@ -17,6 +19,8 @@ from mfpipe.pipeline.runner import Runner
 from mfpipe.settings import PrepareOptions, Resources, Settings
 from mfpipe.stages.placement.model import Model
 from mfpipe.store import Checkpoint, DamageError, Step, Store
+
+CLUSTERING = ("clusters", "cluster_column")  # The stages whose checkpoints a result gets when it is clustered.
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Fitted:
             "checkpoints": {
                 name: checkpoint.key
                 for name, checkpoint in runner.checkpoints.items()
-                if name not in ("parse", "earlier_extend")
+                if name not in ("parse", "earlier_extend", *CLUSTERING)
             },
             "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             "summary": about | runner.summary(),
@@ -69,6 +73,49 @@ class Fitted:
             problem = "several results" if name is None else f"no result named {name!r}"
             raise InputError(f"{store.url} holds {problem}. Pass --name with one of: {', '.join(names)}.")
         return cls(store, store.pointer(name) or {})
+
+    def latest(self) -> Self:
+        """With any shards, clusters and explanation that this very fit has got in the store since it was opened."""
+        return dataclasses.replace(self, pointer=self._in_the_store() or self.pointer)
+
+    def changed(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, pointer=self.pointer | changes)
+
+    def with_earlier_analyses(self) -> Self:
+        """A run that only repeats this fit must not lose its clusters and explanation."""
+        then = self._in_the_store() or {"checkpoints": {}}
+        keys = {name: key for name, key in then["checkpoints"].items() if name in CLUSTERING}
+        analyses = {name: then[name] for name in ("clusters", "explanation") if name in then}
+        return self.changed(checkpoints=self.pointer["checkpoints"] | keys, **analyses)
+
+    def recorded(self, runner: Runner) -> Self:
+        """Store the changes, if the name still stands for this fit and the runner may write."""
+        if runner.can_write and self._in_the_store() not in (None, self.pointer):
+            runner.lease.confirm()
+            self.store.publish(self.pointer["summary"]["name"], self.pointer)
+        return self
+
+    def _in_the_store(self) -> dict[str, Any] | None:
+        with contextlib.suppress(DamageError):
+            pointer = self.store.pointer(self.pointer["summary"]["name"])
+            if pointer and pointer["checkpoints"]["result"] == self.pointer["checkpoints"]["result"]:
+                return pointer
+        return None
+
+    @property
+    def is_clustered(self) -> bool:
+        return "clusters" in self.pointer
+
+    @property
+    def cluster_names(self) -> list[str] | None:
+        """If the clusters are labels that were spread."""
+        names: list[str] | None = self.pointer.get("clusters", {}).get("names")
+        return names
+
+    @property
+    def is_of_a_sample(self) -> bool:
+        summary = self.pointer["summary"]
+        return bool(summary["n_fitted"] + summary["n_invalid"] < summary["n_rows"])
 
     @cached_property
     def model(self) -> Model:
@@ -89,7 +136,8 @@ class Fitted:
 
     @property
     def summary(self) -> dict[str, Any]:
-        return self.pointer["summary"] | {"store": self.store.url, "path": self.address("embedding")}
+        clusters = {"n_clusters": self.pointer["clusters"]["n_clusters"]} if self.is_clustered else {}
+        return self.pointer["summary"] | clusters | {"store": self.store.url, "path": self.address("embedding")}
 
     @property
     def blocks(self) -> Step:

@@ -75,13 +75,7 @@ def take_in(
     runner.shape = estimated_shape(opened, runner.options)
     if later and not runner.store.checkpoints():
         require_room(later, runner.size, runner.destination)
-    copy = bool(settings.scheduler) and opened.in_memory  # Workers elsewhere can read it only from the store.
-    if not opened.in_memory:
-        problem = f"cannot read {opened.name}. Put it on shared storage"
-        runner.executor.require(partial(patiently, opened.files[0].info), problem)
-    with _in_this_process(runner) if copy else contextlib.nullcontext():
-        tables = _as_tables(runner, opened, copy)
-    whole = tables[0] if len(tables) == 1 else Concatenation(opened.name, tables)
+    whole, counts = as_one_table(runner, opened)
 
     def look(job: Job) -> None:
         runner.options |= given
@@ -100,7 +94,18 @@ def take_in(
 
     runner.context |= {"table": whole, "given": {}}  # `Given` fills the second in, once the rows are counted.
     runner.run(ingest, before=look, later=later)
-    return [each.n_rows for each in tables]
+    return counts
+
+
+def as_one_table(runner: Runner, opened: Source) -> tuple[Table, list[int]]:
+    """All shards as a table that workers can read, parsed if need be, and the rows in each."""
+    copy = not isinstance(runner.executor, LocalExecutor) and opened.in_memory  # For workers elsewhere.
+    if not opened.in_memory:
+        problem = f"cannot read {opened.name}. Put it on shared storage"
+        runner.executor.require(partial(patiently, opened.files[0].info), problem)
+    with _in_this_process(runner) if copy else contextlib.nullcontext():
+        tables = _as_tables(runner, opened, copy)
+    return tables[0] if len(tables) == 1 else Concatenation(opened.name, tables), [each.n_rows for each in tables]
 
 
 def _as_tables(runner: Runner, opened: Source, copy: bool) -> list[Table]:

@@ -15,11 +15,15 @@ from mfpipe.stages.input.labels import stored_labels
 READING_OPTIONS = ("key", "columns", "categorical", "transpose", "delimiter", "header")
 
 
-def labels_of(fitted: Fitted, given: Any) -> Labels | None:
-    """Those given; or else what the fit's file of labels holds now; or else the copy that the fit kept."""
+def labels_of(fitted: Fitted, given: Any, source: Any = None) -> Labels | None:
+    """Those given; or else what the fit's file of labels holds now; or else the copy that the fit kept.
+
+    `source` is the input, if that is in memory.
+    """
     if given is not None:
         reading = InputOptions.parse({name: fitted.pointer["settings"].get(name) for name in READING_OPTIONS})
-        return load_labels(fitted.pointer["source"]["address"], given, reading, fitted.summary["n_rows"])
+        source = fitted.pointer["source"]["address"] if source is None else source
+        return load_labels(source, given, reading, fitted.summary["n_rows"])
     if "labels" not in fitted.model.checkpoints:
         return None
     return _from_the_file(fitted) or stored_labels(fitted.model["labels"])

@@ -1,13 +1,15 @@
 """Which stages a job runs after `ingest`, given its settings."""
 
 import dataclasses
+import importlib.util
 from collections.abc import Sequence
 
 from mfpipe.errors import InputError
 from mfpipe.execution import Stage
 from mfpipe.execution.devices import find_device, names_gpu, require_pytorch
+from mfpipe.io.extras import install_line
 from mfpipe.methods import find_method
-from mfpipe.settings import STARTS, GraphOptions, InputOptions, Settings, flag
+from mfpipe.settings import STARTS, ClusterChoice, GraphOptions, InputOptions, Settings, flag
 from mfpipe.stages.input.input_order import in_input_order
 from mfpipe.stages.input.partition import partition
 from mfpipe.stages.input.prepare import prepare
@@ -21,13 +23,25 @@ from mfpipe.stages.placement.assemble import extend
 from mfpipe.stages.placement.result import result
 from mfpipe.stages.quality.dimension import dimension
 
-ALWAYS_USED = {"method", "name", "replace", "refit", "seed", *InputOptions.model_fields}
+ALWAYS_USED = {
+    "method",
+    "name",
+    "replace",
+    "refit",
+    "seed",
+    "cluster",
+    "resolution",
+    "n_clusters",
+    *InputOptions.model_fields,
+}
 
 
 def stages_of(settings: Settings) -> list[Stage]:
     method = find_method(settings.method)
     if method.needs_rows and settings.metric == "precomputed":
         raise InputError(f"--method {settings.method} needs the rows themselves, not --metric precomputed. Try isomap.")
+    if settings.wants_clusters:
+        require_clustering(settings.method, settings, has_labels=False)
     fitting = fitting_stages(settings.method)
     if settings.n_components == "auto":
         fitting.insert(int(method.searches), dimension)
@@ -37,6 +51,19 @@ def stages_of(settings: Settings) -> list[Stage]:
         fitting.insert(-1, initial)
     stages = [prepare, partition if method.searches else in_input_order, *fitting, extend, result]
     return _suited(stages, settings, f"--method {settings.method}")
+
+
+def require_graph(method: str, what: str) -> None:
+    if not find_method(method).searches:
+        raise InputError(f"{what} needs a neighbour graph, and --method {method} makes none. Fit umap or isomap.")
+
+
+def require_clustering(method: str, choice: ClusterChoice, has_labels: bool) -> None:
+    require_graph(method, "Clustering")
+    if has_labels and (choice.resolution or choice.n_clusters):
+        raise InputError("--labels are spread in place of clusters, so leave out --resolution and --n-clusters.")
+    if not (has_labels or choice.n_clusters or importlib.util.find_spec("graspologic_native")):
+        raise InputError(f"Leiden needs graspologic-native. {install_line('cluster')}. Or pass --n-clusters.")
 
 
 def fitting_stages(method: str) -> list[Stage]:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -104,10 +104,15 @@ class Runner:
             self.executor.require(partial(has_device, device), f"cannot use --device {device}")
             self._device_bytes = pytorch_bytes()
 
-    def adopt(self, pointer: dict[str, Any]) -> None:
+    def adopt(self, pointer: dict[str, Any], without: Container[str] = ()) -> None:
         """Let stages use the checkpoints and settings of a result."""
-        self.context |= {name: Checkpoint(self.store.files, key) for name, key in pointer["checkpoints"].items()}
+        keys = {name: key for name, key in pointer["checkpoints"].items() if name not in without}
+        self.context |= {name: Checkpoint(self.store.files, key) for name, key in keys.items()}
         self.options |= pointer["settings"] | pointer.get("settled", {})
+
+    @property
+    def can_write(self) -> bool:
+        return self._scratch is None
 
     def walk(self, stages: Sequence[Stage]) -> None:
         for position, stage in enumerate(stages):
@@ -201,13 +206,13 @@ def executor_for(resources: Resources, monitor: Monitor) -> Executor:
 def running(store: Store, resources: Resources, monitor: Monitor) -> Iterator[Runner]:
     """A runner with workers that can see the store.
 
-    A job with the options of a search makes something for the store to keep, and so needs its lease. Any other job only
-    uses a result, and can do without. On a cluster it prefers to wait, since workers may not see a scratch store.
+    A job that only uses a result can do without the store's lease. On a cluster it prefers to wait, since workers may
+    not see a scratch store.
     """
     if resources.scheduler and store.in_process:
         raise InputError("A cluster needs a store that its workers share. Pass a path or URL as the store.")
     with contextlib.closing(executor_for(resources, monitor)) as executor:
-        if isinstance(resources, GraphOptions):
+        if resources.writes:
             entering = to_write(store, executor, monitor.say)
         else:
             entering = to_read(store, executor, monitor.say, wait=bool(resources.scheduler))

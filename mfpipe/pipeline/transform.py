@@ -12,12 +12,14 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Monitor, Stage
 from mfpipe.io.sources import Source, address_of, open_like
 from mfpipe.io.writers.destination import check_output
-from mfpipe.io.writers.formats import WRITERS, OutputTable
-from mfpipe.pipeline.export import axis_names, extras_of, table_of_step, write_table
+from mfpipe.io.writers.formats import WRITERS
+from mfpipe.io.writers.output_table import OutputTable
+from mfpipe.pipeline.export import axis_names, extras_of, table_of_step, with_clusters, write_table
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.intake import take_in
 from mfpipe.pipeline.runner import Runner, run_job
 from mfpipe.settings import InputOptions, SampleOptions
+from mfpipe.stages.analysis.clusters import clusters
 from mfpipe.stages.input.ingest import rows_per_block
 from mfpipe.stages.input.one_hot import Categories, one_hot_names
 from mfpipe.stages.input.prepare import Preparation
@@ -34,6 +36,7 @@ class Mapped:
 
     summary: dict[str, Any]
     arrays: dict[str, Array]
+    table: OutputTable  # It can be read for as long as the job's store lasts.
 
 
 def transform(
@@ -98,7 +101,8 @@ def apply(runner: Runner, fitted: Fitted, opened: Source, stage: Stage) -> None:
     model = dataclasses.replace(fitted, store=Store.at(fitted.store.url)).model  # Read afresh, as on a retry.
     runner.require_method(fitted.summary["method"])
     sized = ("partition", "neighbors", "fit", "extend")  # These say how much memory the model takes.
-    runner.context = {name: model[name] for name in sized if name in model.checkpoints} | {"model": model}
+    needed = (*sized, clusters.name)
+    runner.context = {name: model[name] for name in needed if name in model.checkpoints} | {"model": model}
     options = fitted.options
     from_fit = {name: value for name, value in options.items() if name not in InputOptions.model_fields} | {
         "n_components": fitted.summary["n_components"],
@@ -161,7 +165,7 @@ def _delivered(fitted: Fitted, runner: Runner, table: OutputTable, output: str |
     if output:
         write_table(output, table)
     columns = {} if output else {"values": table.values} | table.extras
-    return Mapped(summary, {name: np.concatenate(list(table.parts(column))) for name, column in columns.items()})
+    return Mapped(summary, {name: np.concatenate(list(table.parts(column))) for name, column in columns.items()}, table)
 
 
 def _input_columns(fitted: Fitted) -> list[str]:
@@ -173,4 +177,5 @@ def _table(fitted: Fitted, runner: Runner, stage: Stage) -> OutputTable:
     if stage is inverse:
         return table_of_step("inverse", _input_columns(fitted), ingest, step, "rows", [])
     axes = axis_names(summary["name"], summary["n_components"])
-    return table_of_step(summary["name"], axes, ingest, step, "embedding", [*extras_of(fitted), "novelty"])
+    table = table_of_step(summary["name"], axes, ingest, step, "embedding", [*extras_of(fitted), "novelty"])
+    return with_clusters(table, fitted, step)

@@ -13,6 +13,7 @@ from mfpipe.io.shards import list_shards
 from mfpipe.io.sources import Source, address_of, open_source
 from mfpipe.io.writers.destination import check_output
 from mfpipe.io.writers.formats import WRITERS
+from mfpipe.pipeline.clustering import cluster_with
 from mfpipe.pipeline.export import table_of, write_table
 from mfpipe.pipeline.fit import fit_with
 from mfpipe.pipeline.fitted import Fitted
@@ -58,6 +59,8 @@ class _Update:
         listing = list_shards(self.source)
         files = {address_of(file.url) or "": file for file in listing.shards}
         fitted = self._fitted(files)
+        if self.settings.wants_clusters and not self.refitted:
+            fitted = cluster_with(self.runner, fitted, self.settings, self.settings.seed)
         removed = sorted({entry["address"] for entry in fitted.pointer["shards"]} - set(files))
         fitted = self._place_all(fitted, files)
         mended: set[str] = set()
@@ -149,21 +152,19 @@ class _Update:
         return {address: entries({address: stamp}, [ingest["n_rows"]], ingest, rows)[0]}
 
     def _record(self, fitted: Fitted, **changes: Any) -> Fitted:
-        if fitted.pointer | changes != fitted.pointer:
-            self.runner.lease.confirm()
-            self.runner.store.publish(self.settings.result_name, fitted.pointer | changes)
-        return dataclasses.replace(fitted, pointer=fitted.pointer | changes)
+        return fitted.changed(**changes).recorded(self.runner)
 
     def _write(self, fitted: Fitted, output: str) -> None:
         """Unless this very file already holds these very rows."""
         content = [[entry[key] for key in ("rows", "start", "n_rows")] for entry in fitted.pointer["shards"]]
+        content += [[fitted.model["cluster_column"].key]] if fitted.is_clustered else []
 
         def state() -> str | None:
             fs, path = fsspec.url_to_fs(output, use_listings_cache=False)
             return digest([content, path, File(output).stamp()]) if fs.exists(path) else None
 
         if state() is None or state() != fitted.pointer.get("written"):
-            write_table(output, table_of_shards(fitted.store.files, fitted.pointer["shards"], table_of(fitted)))
+            write_table(output, table_of_shards(fitted, fitted.pointer["shards"], table_of(fitted)))
             self._record(fitted, written=state())
 
     def _summary(self, fitted: Fitted, removed: list[str]) -> dict[str, Any]:

@@ -15,7 +15,8 @@ from matplotlib.lines import Line2D
 
 from mfpipe.arrays import Array
 from mfpipe.io.labels import Labels
-from mfpipe.io.writers.formats import OutputTable
+from mfpipe.io.writers.output_table import OutputTable
+from mfpipe.report.sampling import in_the_plane
 
 INK, GREY = "#1f4e8c", (0.72, 0.72, 0.72)
 PALETTE = np.array([colormaps["tab20"](index)[:3] for index in (*range(0, 20, 2), *range(1, 20, 2))] + [GREY])
@@ -23,8 +24,15 @@ MOST_DOTS = 100_000
 WIDTH_BINS = 700
 
 
+class Picture(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        return render(self, "png", 100)
+
+
 def new_axes(width: float, height: float, x_label: str = "", y_label: str = "") -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(width, height), layout="constrained")
+    figure = Picture(figsize=(width, height), layout="constrained")
     return figure, styled(figure.subplots(), x_label, y_label)
 
 
@@ -70,7 +78,7 @@ def colours_of(labels: Labels, rows: slice | Array) -> Array:
 
 def draw_embedding(table: OutputTable, labels: Labels | None, to_scale: bool) -> Figure:
     """The first two axes, or the only one against the row's number. `to_scale` gives both the same unit."""
-    low, high = _extent(table)
+    low, high = frame_of(table)
     to_scale = to_scale and len(table.columns) > 1
     shape = float(np.clip((high - low)[1] / (high - low)[0], 0.25, 1)) if to_scale else 0.72
     names = [f"{table.name} {axis + 1}" for axis in range(len(table.columns))]
@@ -138,11 +146,11 @@ def _points(table: OutputTable) -> Iterator[tuple[Array, Array]]:
     start = 0
     for values in table.parts(table.values):
         rows = np.flatnonzero(np.isfinite(values[:, 0]))
-        yield np.column_stack([values[rows, :2], start + rows])[:, :2], start + rows
+        yield in_the_plane(values, start)[rows], start + rows
         start += len(values)
 
 
-def _extent(table: OutputTable) -> tuple[Array, Array]:
+def frame_of(table: OutputTable) -> tuple[Array, Array]:
     """Of all rows, except that a far outlier is drawn at the edge, so as not to squeeze the rest."""
     blocks = [
         (points[:: table.n_rows // 50_000 + 1].copy(), points.min(axis=0), points.max(axis=0))

@@ -3,10 +3,14 @@
 from mfpipe.settings.base import DEFAULT_STORE, Options, Resources, flag, readable
 from mfpipe.settings.commands import (
     SCORE_NEIGHBORS,
+    ClusterOptions,
     CompareOptions,
     DemoOptions,
     EvaluateOptions,
+    ExplainOptions,
+    ExploreOptions,
     GcOptions,
+    ReportOptions,
     ResultOptions,
     SampleOptions,
     ScoreOptions,
@@ -14,7 +18,7 @@ from mfpipe.settings.commands import (
     TransformOptions,
     UpdateOptions,
 )
-from mfpipe.settings.fit import LEAST_RIDGE, STARTS, MethodName, Settings
+from mfpipe.settings.fit import LEAST_RIDGE, STARTS, ClusterChoice, MethodName, Settings
 from mfpipe.settings.inputs import BIT_METRICS, GraphOptions, InputOptions, PrepareOptions
 
 __all__ = [
@@ -23,15 +27,20 @@ __all__ = [
     "LEAST_RIDGE",
     "SCORE_NEIGHBORS",
     "STARTS",
+    "ClusterChoice",
+    "ClusterOptions",
     "CompareOptions",
     "DemoOptions",
     "EvaluateOptions",
+    "ExplainOptions",
+    "ExploreOptions",
     "GcOptions",
     "GraphOptions",
     "InputOptions",
     "MethodName",
     "Options",
     "PrepareOptions",
+    "ReportOptions",
     "Resources",
     "ResultOptions",
     "SampleOptions",

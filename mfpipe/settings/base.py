@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     BaseModel,
@@ -90,6 +90,8 @@ class Options(BaseModel):
 
 class Resources(Options):
     """Where the work runs. None of these changes the answer."""
+
+    writes: ClassVar[bool] = False  # Whether the job makes something for the store to keep, and so needs its lease.
 
     memory: Annotated[ByteSize, Field(gt=0)] | None = Field(
         None,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, create_model
 
 from mfpipe.settings.base import Count, Options, Resources
-from mfpipe.settings.fit import MethodName, Settings
+from mfpipe.settings.fit import ClusterChoice, MethodName, Settings
 from mfpipe.settings.inputs import LABELS, InputOptions
 
 SCORE_NEIGHBORS = 12  # One k for all methods, so that their scores can be compared.
@@ -43,6 +43,28 @@ class ScoreOptions(Resources):
 
 class EvaluateOptions(ResultOptions, ScoreOptions):
     labels: str | None = Field(None, description=LABELS + " Default: the fit's.")
+
+
+class ReportOptions(EvaluateOptions):
+    new: str | None = Field(None, description="A file of new rows, to place and draw over the fitted ones on the page.")
+
+
+class ClusterOptions(ClusterChoice, ResultOptions):
+    writes = True
+
+    labels: str | None = Field(
+        None, description="A column, key or file with labels for some rows, to spread to all in place of clusters."
+    )
+    seed: int = Field(0, ge=0, lt=2**31, description="Seed of every random choice.")
+
+
+class ExplainOptions(ResultOptions):
+    top: Annotated[int, Field(ge=1, le=1000)] = Field(10, description="Columns to list for each axis and cluster.")
+
+
+class ExploreOptions(ResultOptions):
+    labels: str | None = Field(None, description=LABELS + " Default: the fit's.")
+    port: int = Field(0, ge=0, lt=2**16, description="The port on 127.0.0.1 to listen on. 0 takes any that is free.")
 
 
 def _several(values: Any) -> Any:

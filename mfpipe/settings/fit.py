@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_serializer
 
 from mfpipe.errors import InputError
-from mfpipe.settings.base import Count, PathOrName, Positive
+from mfpipe.settings.base import Count, Options, PathOrName, Positive
 from mfpipe.settings.inputs import GraphOptions
 
 # The registry: each name is a module in mfpipe.methods, with "_" for "-".
@@ -34,9 +34,26 @@ STRESS_LANDMARKS = 1024  # The default for --method mds.
 LEAST_RIDGE = 1e-12  # A smaller one is lost in the rounding of a Gram matrix.
 
 
-class Settings(GraphOptions):
+class ClusterChoice(Options):
+    """How clusters are found."""
+
+    resolution: Annotated[float, Field(ge=1e-6, le=1e6)] | None = Field(
+        None, description="Cluster by Leiden, with this resolution. More gives more clusters. Default: 1."
+    )
+    n_clusters: Annotated[int, Field(ge=2, le=200)] | None = Field(
+        None, description="Find exactly this many clusters, by spectral clustering."
+    )
+
+    def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
+        if self.resolution and self.n_clusters:
+            raise InputError("Pass --resolution or --n-clusters, not both.")
+
+
+class Settings(ClusterChoice, GraphOptions):
     """Everything that a fit can be told."""
 
+    cluster: bool = Field(False, description="Also cluster the rows. --resolution and --n-clusters imply this.")
     method: MethodName = Field("isomap", description="The embedding method.")
     name: str | None = Field(
         None, pattern=r"^\w[\w.-]{0,99}$", description="The result's name in the store. Default: the method."
@@ -94,8 +111,10 @@ class Settings(GraphOptions):
     exaggeration: float = Field(
         1.0, ge=0.01, le=1000, description="UMAP and t-SNE: the factor on attraction. More gives tighter clusters."
     )
-    early_exaggeration: float = Field(
-        12.0, ge=1, le=1000, description="t-SNE: the factor on attraction in the first 250 steps, if that is more."
+    early_exaggeration: Annotated[float, Field(ge=1, le=1000)] | None = Field(
+        None,
+        description="t-SNE: the factor on attraction in the first 250 steps, if that is more. Default: 12, or 2 if "
+        "--init gives coordinates.",
     )
     learning_rate: Annotated[float, Field(gt=0, le=1e9)] | Literal["auto"] = Field(
         "auto",
@@ -142,6 +161,10 @@ class Settings(GraphOptions):
     @property
     def result_name(self) -> str:
         return self.name or self.method
+
+    @property
+    def wants_clusters(self) -> bool:
+        return bool(self.cluster or self.resolution or self.n_clusters)
 
     @property
     def label_columns(self) -> list[str]:

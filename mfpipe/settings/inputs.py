@@ -88,6 +88,7 @@ class PrepareOptions(InputOptions):
     )
 
     def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
         if self.period and not self.periodic:
             raise InputError("--period needs --periodic, which names the columns that hold angles.")
         if both := sorted({*(self.periodic or ())} & {*(self.categorical or ())}):
@@ -102,6 +103,8 @@ BIT_METRICS = ("jaccard", "hamming")
 
 class GraphOptions(PrepareOptions):
     """How the neighbour graph is made."""
+
+    writes = True
 
     n_neighbors: Count | None = Field(
         None,

@@ -55,7 +55,12 @@ def after_results_example():
     return run_example("mfpipe.Result", {"mfpipe": mfpipe})
 
 
-@pytest.mark.parametrize("name", DOCUMENTED)
+SLOW_EXAMPLES = ("Result.explore", "Result.log_density", "Result.sample", "Result.report", "mfpipe.compare")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] if name in SLOW_EXAMPLES else []) for name in DOCUMENTED]
+)
 def test_the_example_runs(name, after_results_example):
     run_example(name, after_results_example if name.startswith("Result.") else {"mfpipe": mfpipe})
 

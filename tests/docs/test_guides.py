@@ -64,6 +64,16 @@ def test_single_cells():
         assert Path(f"{name}.png").stat().st_size > 10_000
 
 
+def test_text_map():
+    rng, topic = np.random.default_rng(0), np.arange(900) % 3
+    texts = [f"{['rivers', 'violins', 'taxes'][each]} and other things" for each in topic]
+    rows = rng.standard_normal((3, 32))[topic] + 0.3 * rng.standard_normal((900, 32))
+    pd.DataFrame({"doc_id": range(900), "text": texts, "embedding": list(rows)}).to_parquet("documents.parquet")
+    assert "words:   violins" in follow(*blocks("text-map", "sh"))[2].stdout
+    assert pd.read_parquet("documents-clustered.parquet").groupby("cluster")["text"].nunique().max() == 1
+    assert "<td>taxes" in Path("map.html").read_text()
+
+
 def test_nightly_embeddings(s3, tmp_path):
     def add_shard(number):
         rows = np.random.default_rng(number).standard_normal((400, 5)) @ np.random.default_rng(0).random((5, 32))

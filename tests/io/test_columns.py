@@ -16,7 +16,8 @@ import pytest
 
 import mfpipe
 from mfpipe.errors import InputError
-from mfpipe.io.writers.formats import WRITERS, OutputTable
+from mfpipe.io.writers.formats import WRITERS
+from mfpipe.io.writers.output_table import OutputTable
 from tests.io.reading import streamed, taken
 
 N = 40
@@ -163,7 +164,8 @@ def test_full_disk_under_h5ad_is_enospc():
 def test_h5ad_that_runs_out_of_room_halfway_is_a_plain_oserror():
     script = """
 import pathlib, resource, numpy as np
-from mfpipe.io.writers.formats import WRITERS, OutputTable
+from mfpipe.io.writers.formats import WRITERS
+from mfpipe.io.writers.output_table import OutputTable
 resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
 try:
     WRITERS[".h5ad"](pathlib.Path("out.h5ad"), OutputTable("a", 20_000, 1, ["a_1"], lambda block: np.ones((20_000, 1))))

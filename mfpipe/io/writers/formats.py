@@ -4,74 +4,17 @@ import contextlib
 import io
 import zipfile
 from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from mfpipe.arrays import Array, Sparse
+from mfpipe.arrays import Array
 from mfpipe.io.columns import distinct_names
+from mfpipe.io.writers.output_table import Edges, Kept, OutputTable
 from mfpipe.io.writers.zarr_output import write_zarr
 
 PLAIN_TYPES = ("int64", "uint64", "double", "bool")  # CSV and AnnData hold any other as text.
-
-
-@dataclass(frozen=True)
-class Edges:
-    """A square sparse matrix, by blocks of rows."""
-
-    n_rows: int
-    n_entries: int
-    blocks: Callable[[], Iterable[Sparse]]
-
-    def arrays(self) -> dict[str, tuple[int, Any, Iterable[Array]]]:
-        """The length, type and parts of each array of its CSR form."""
-        index = np.int32 if max(self.n_rows, self.n_entries) < 2**31 else np.int64
-        return {
-            "data": (self.n_entries, np.float64, (block.data for block in self.blocks())),
-            "indices": (self.n_entries, index, (block.indices for block in self.blocks())),
-            "indptr": (self.n_rows + 1, index, self._row_ends()),
-        }
-
-    def _row_ends(self) -> Iterator[Array]:
-        ends = np.zeros(1, np.int64)
-        yield ends
-        for block in self.blocks():
-            yield (ends := ends[-1] + block.indptr[1:])
-
-
-@dataclass(frozen=True)
-class Kept:
-    """A column of the input that goes along, as text."""
-
-    cells: Callable[[int], Array]
-    type_name: str | None  # What it was in the input, as `io.ids` names it.
-
-
-@dataclass(frozen=True)
-class OutputTable:
-    """Rows to write. Each callable gives one block of them, in order."""
-
-    name: str
-    n_rows: int
-    n_blocks: int
-    columns: list[str]
-    values: Callable[[int], Array]
-    id_column: str | None = None
-    ids: Callable[[int], Array] | None = None
-    extras: dict[str, Callable[[int], Array]] = field(default_factory=dict)  # Further columns, for formats with names.
-    graphs: dict[str, Edges] = field(default_factory=dict)
-    search: dict[str, Any] = field(default_factory=dict)  # How the graphs were made.
-    id_type: str | None = None  # What ids that come as text were in the input, as `io.ids` names it.
-    kept: dict[str, Kept] = field(default_factory=dict)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.n_rows, len(self.columns)
-
-    def parts(self, column: Callable[[int], Array]) -> Iterator[Array]:
-        return map(column, range(self.n_blocks))
 
 
 def write_npz(path: Path, edges: Edges) -> None:
@@ -99,7 +42,7 @@ def _fill(array: Any, parts: Iterable[Array]) -> None:
 
 def _write_npy(path: Path, table: OutputTable) -> None:
     with path.open("wb") as file:
-        _stream_npy(file, table.shape, np.float64, table.parts(table.values))
+        _stream_npy(file, table.shape, np.float64 if table.columns else np.int32, table.parts(table.values))
 
 
 def _typed(table: OutputTable, column: Kept, types: Container[str] | None, text: Callable[[str], str]) -> Any:
@@ -124,13 +67,18 @@ def _typed(table: OutputTable, column: Kept, types: Container[str] | None, text:
     return untyped
 
 
-def _tables(table: OutputTable, types: Container[str] | None = None, text: Callable[[str], str] = str) -> Iterator[Any]:
+def arrow_tables(
+    table: OutputTable, types: Container[str] | None = None, text: Callable[[str], str] = str
+) -> Iterator[Any]:
     import pyarrow as pa
 
     first = [table.id_column or "id"] if table.ids else []
     names = distinct_names([*first, *table.columns, *table.extras, *table.kept])
     before = [_typed(table, Kept(table.ids, table.id_type), types, text)] if table.ids else []
-    after = [*table.extras.values(), *(_typed(table, column, types, text) for column in table.kept.values())]
+    extras = table.extras | (
+        {"cluster": _typed(table, Kept(table.named_clusters, None), types, text)} if table.clusters else {}
+    )
+    after = [*extras.values(), *(_typed(table, column, types, text) for column in table.kept.values())]
     for block in range(table.n_blocks):
         columns = [*(each(block) for each in before), *table.values(block).T, *(each(block) for each in after)]
         yield pa.table(columns, names=[text(name) for name in names])
@@ -147,7 +95,7 @@ def _write_tables(open_writer: Callable[[Any], Any], tables: Iterator[Any]) -> N
 def _write_parquet(path: Path, table: OutputTable) -> None:
     from pyarrow.parquet import ParquetWriter
 
-    _write_tables(lambda schema: ParquetWriter(path, schema, use_dictionary=False), _tables(table))
+    _write_tables(lambda schema: ParquetWriter(path, schema, use_dictionary=False), arrow_tables(table))
 
 
 def _write_csv(path: Path, table: OutputTable) -> None:
@@ -157,7 +105,7 @@ def _write_csv(path: Path, table: OutputTable) -> None:
         """A spreadsheet would run a cell that starts like a formula, even in quotes."""
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 
-    _write_tables(lambda schema: CSVWriter(path, schema), _tables(table, PLAIN_TYPES, inert))
+    _write_tables(lambda schema: CSVWriter(path, schema), arrow_tables(table, PLAIN_TYPES, inert))
 
 
 class _QuietFile(io.FileIO):
@@ -253,6 +201,12 @@ def _write_h5ad(path: Path, table: OutputTable) -> None:
         keys = distinct_names(["_index", *table.extras, *(title.replace("/", "|") for title in table.kept)])[1:]
         columns = dict(zip(keys, [*table.extras.values(), *map(in_numpy, table.kept.values())], strict=True))
         frame("obs", table.n_rows, table.parts(table.ids) if table.ids else numbers, columns)
+        if table.clusters:  # scanpy takes only a categorical column for groups.
+            file.move("obs/cluster", "codes")
+            categorical = tag(file.create_group("obs/cluster"), "categorical", "0.2.0", ordered=False)
+            file.move("codes", "obs/cluster/codes")
+            names = np.array(list(map(str, table.clusters)), h5py.string_dtype())
+            tag(categorical.create_dataset("categories", data=names), "string-array", "0.2.0")
         frame("var", 0, [], {})
         values = nest(file, "obsm", {}).create_dataset(f"X_{table.name}", table.shape, np.float64)
         _fill(tag(values, "array", "0.2.0"), table.parts(table.values))

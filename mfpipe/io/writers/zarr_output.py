@@ -7,26 +7,25 @@ import json
 import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import fsspec
 import numpy as np
 
 from mfpipe.arrays import Array
-
-if TYPE_CHECKING:
-    from mfpipe.io.writers.formats import OutputTable
+from mfpipe.io.writers.output_table import OutputTable
 
 OUR_MARK = {"written_by": "mfpipe"}
 # Whichever way the folder is opened, it is not there without one of these.
 ROOT_METADATA = (".zmetadata", ".zgroup", ".zarray")
 FIRST_CHUNKS = ("0.0", "c/0/0")  # The second is that of outputs in format 3, from earlier releases.
 CHUNK_VALUES = 2**17
-_OUR_FILES = re.compile(r"\.z(array|attrs|group|metadata)|\d+\.0|embedding|axis|id")
+_OUR_FILES = re.compile(r"\.z(array|attrs|group|metadata)|\d+\.0|embedding|axis|id|cluster")
 
 
 def write_zarr(path: Path, table: OutputTable) -> None:
-    """The array holds the coordinates. The group holds them again as `embedding`, with `axis` and any `id`."""
+    """The array holds the coordinates. The group holds them again as `embedding`, with `axis` and any `id` and
+    `cluster`."""
     import zarr
 
     group = zarr.open_group(path, mode="w", zarr_format=2, attributes=dict(OUR_MARK))
@@ -52,6 +51,13 @@ def write_zarr(path: Path, table: OutputTable) -> None:
     if table.ids:
         are_integers = all(part.dtype.kind == "i" for part in table.parts(table.ids))
         add("id", {"row": table.n_rows}, "i8" if are_integers else str, table.parts(table.ids))
+    if table.clusters:
+        add(
+            "cluster",
+            {"row": table.n_rows},
+            "i4" if isinstance(table.clusters, range) else str,
+            table.parts(table.named_clusters),
+        )
     add("embedding", sizes, "f8", table.parts(table.values), **({"coordinates": "id"} if table.ids else {}))
     zarr.consolidate_metadata(path, zarr_format=2)
     for file in (path / "embedding").iterdir():

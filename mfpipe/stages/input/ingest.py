@@ -64,7 +64,8 @@ class Input:
         blocks = self.ingest.step("blocks")
         if _checksum(rows) != blocks.read(block, "crc32c"):
             raise InputError(
-                f"{self.table.locate(start)}: the input changed during the run. Run again once it is complete."
+                f"{self.table.locate(start)}: the input changed during the run, or since the fit. "
+                "Run the fit again once it is complete."
             )
         valid = blocks.read(block, "valid")
         numbers = np.arange(start, start + rows.shape[0])

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable
 
 import numpy as np
+import scipy.linalg
 
 from mfpipe.arrays import Array, Rows, Sparse, dense, tiles
 from mfpipe.execution import MIB, Cost, Job
@@ -108,8 +109,9 @@ def _add_up(sums: Step, n_tasks: int) -> Outputs:
 
 
 def _from_covariance(total: Step, count: int) -> Outputs:
-    values, vectors = np.linalg.eigh(total.read(0, "scatter"))
-    return _outputs(total, values[: -count - 1 : -1], vectors[:, : -count - 1 : -1])
+    scatter = total.read(0, "scatter")
+    values, vectors = scipy.linalg.eigh(scatter, subset_by_index=(max(len(scatter) - count, 0), len(scatter) - 1))
+    return _outputs(total, values[::-1], vectors[:, ::-1])
 
 
 def _product(read: Read, n_blocks: int, n_tasks: int, total: Step, given: Step, task: int) -> Outputs:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -94,13 +95,18 @@ def prepare(
     return facts
 
 
+def _column_names(table: Table, steps: Preprocessing | None) -> list[str | int]:
+    """Or their numbers. The sines of angles come last."""
+    names = table.columns or table.numbers or range(table.n_columns)
+    sines = [] if steps is None or steps.periodic is None else [f"sin({names[column]})" for column in steps.periodic]
+    return [*names, *range(len(names), table.n_columns), *sines]
+
+
 def _account(table: Table, steps: Preprocessing, normalize: str, scale: str, pca: int | None) -> Facts:
     """What the user is told."""
     summary: Facts = {"normalize": normalize, "scale": scale, "pca": pca}
     if steps.picks is not None:
-        names = table.columns or table.numbers or range(table.n_columns)
-        sines = [] if steps.periodic is None else [f"sin({names[column]})" for column in steps.periodic]
-        every = [*names, *range(len(names), table.n_columns), *sines]
+        every = _column_names(table, steps)
         summary["top_columns"] = [every[column] for column in steps.picks]
     if steps.total is None:
         return {"summary": summary}
@@ -135,6 +141,19 @@ class Preparation:
         if not isinstance(rows, np.ndarray):
             rows.eliminate_zeros()
         return rows
+
+    def normalised(self, rows: Rows) -> Rows:
+        """With every column, in its own units: those that `column_names` gives."""
+        facts = self.checkpoint
+        if facts["metric"] in BIT_METRICS:
+            return as_bits(rows, facts["packed"], facts["sparse"]).astype(np.float32)
+        steps = self._preprocessing and dataclasses.replace(self._preprocessing, picks=None, centre=None, spread=None)
+        return _in_stored_units(rows, steps, facts["dtype"], 1)
+
+    def column_names(self, table: Table) -> Sequence[str | int]:
+        if self.checkpoint["metric"] in BIT_METRICS and self.checkpoint["packed"]:
+            return range(self.checkpoint["n_columns"])
+        return _column_names(table, self._preprocessing)
 
     def undo(self, rows: Array) -> Array:
         """Back to the user's columns and units. What the metric or the PCA threw away stays lost."""

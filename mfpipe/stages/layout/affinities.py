@@ -91,7 +91,7 @@ def _weigh(
     weights = weigh(lists)
     if targets is None:
         return weights
-    labels, rows = cache.resident.get(targets, partial(_by_stored_row, graph, targets)), entry_rows(lists)
+    labels, rows = cache.resident.get(targets, partial(by_stored_row, graph, targets)), entry_rows(lists)
     gaps = np.abs(labels[graph.cells.starts[block] + rows] - labels[lists.indices])
     supervised = weights * np.exp(-np.where(np.isnan(gaps), NO_LABEL, OTHER_LABEL * np.minimum(gaps, 1)))
     before, after = np.zeros((2, lists.shape[0]), np.float32)
@@ -100,7 +100,7 @@ def _weigh(
     return np.maximum(supervised * before[rows] / after[rows], np.float32(1e-12))
 
 
-def _by_stored_row(graph: Graph, targets: Checkpoint) -> Array:
+def by_stored_row(graph: Graph, targets: Checkpoint) -> Array:
     """Identical rows take the label of the first."""
     values, cells = targets.step("targets").read_once(0, "values"), graph.cells
     return np.concatenate([values[cells.first_members(block)] for block in range(cells.n_blocks)])

@@ -10,11 +10,12 @@ from mfpipe.errors import ConvergenceError
 from mfpipe.execution import MIB, Cost, Facts, Job, Size
 from mfpipe.kernels.layout.affinities import memberships
 from mfpipe.kernels.linalg.moments import add_up, moments_by_piece
+from mfpipe.stages.graph.coarsening import MOST_EDGES
 from mfpipe.stages.graph.fitted_graph import Graph, require_rows
 from mfpipe.stages.input.pca import principal_cost
 from mfpipe.stages.layout.affinities import Affinities
 from mfpipe.stages.layout.descent import Optimiser, Stored, descend
-from mfpipe.stages.layout.start import MOST_EDGES, start_points
+from mfpipe.stages.layout.start import start_points
 from mfpipe.stages.placement.model import Model, NewRows
 from mfpipe.store import Checkpoint, Outputs, Segments, Step
 

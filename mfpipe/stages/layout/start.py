@@ -6,20 +6,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from mfpipe.arrays import Array, Sparse, entry_rows, groups, nearest_entries
+from mfpipe.arrays import Array, Sparse, groups
 from mfpipe.errors import InputError
 from mfpipe.execution import Cost, Facts, Job, stage
 from mfpipe.kernels.layout.spectral_init import rough_eigenmap
-from mfpipe.solvers.blocked_matrix import BlockedMatrix, square
+from mfpipe.solvers.blocked_matrix import square
+from mfpipe.stages.graph.coarsening import MOST_EDGES, between_nodes, cells_as_nodes
 from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.pca import fit_principal_axes, projection
 from mfpipe.stages.layout.affinities import Affinities
 from mfpipe.store import Checkpoint, Outputs, Step
 
-MOST_EDGES = 2**22  # Of a graph whose eigenmap is found in memory. In a larger one, each cell becomes one node.
-FEWEST_LINKS = 16  # That such a node keeps.
 GOLDEN_ANGLE = 2.4  # In radians.
 JITTER = 1e-2  # In standard deviations. It parts points that would start at one place.
 
@@ -97,35 +95,10 @@ def _spectral(graph: Graph, affinities: Affinities, d: int) -> Iterator[Array]:
     if weights.n_entries <= MOST_EDGES:
         node, piece, links = np.arange(weights.n_rows), affinities.whole("piece"), weights.whole()
     else:
-        node, piece = _cells_as_nodes(graph)
-        links = _between_nodes(weights, node, len(piece))
+        node, piece = cells_as_nodes(graph, weights.starts, affinities.whole("piece"))
+        links = between_nodes(weights, node, len(piece))
     points = _eigenmaps(links, piece, graph.sizes, d)
     return (points[node[start:stop]] for start, stop in itertools.pairwise(weights.starts))
-
-
-def _cells_as_nodes(graph: Graph) -> tuple[Array, Array]:
-    """The node of each fitted row, and the piece of each node. A cell has a node for each piece in it."""
-    n_pieces, n_nodes, nodes, pieces = len(graph.sizes), 0, [], []
-    for block in range(graph.cells.n_blocks):
-        piece = graph.piece(block)
-        keys, node = np.unique((graph.cells.homes(block) * n_pieces + piece)[piece >= 0], return_inverse=True)
-        nodes.append((node + n_nodes).astype(np.int32))
-        pieces.append(keys % n_pieces)
-        n_nodes += len(keys)
-    return np.concatenate(nodes), np.concatenate(pieces)
-
-
-def _between_nodes(weights: BlockedMatrix, node: Array, n_nodes: int) -> Sparse:
-    """The summed weights between nodes. Each keeps its heaviest links, so that there are about MOST_EDGES at most."""
-    parts, n_links = [], max(FEWEST_LINKS, MOST_EDGES // n_nodes // 2)
-    for block, (start, stop) in enumerate(itertools.pairwise(weights.starts)):
-        if start < stop:
-            lists, own = weights.read_once(block), node[start:stop]
-            ends = (own - own.min())[entry_rows(lists)], node[lists.indices]
-            summed = sp.csr_array((lists.data, ends), shape=(np.ptp(own) + 1, n_nodes))
-            parts.append(-nearest_entries(-summed, n_links))
-    links = sp.vstack(parts, format="csr")
-    return links.maximum(links.T).tocsr()
 
 
 def _eigenmaps(weights: Sparse, piece: Array, sizes: Array, d: int) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mfpipe.arrays import Array
+from mfpipe.arrays import lowest_in_groups
 from mfpipe.execution import Job
 from mfpipe.kernels.neighbors.hashing import scramble
 from mfpipe.stages.graph.fitted_graph import Graph
@@ -19,21 +19,13 @@ def choose_landmarks(job: Job, graph: Graph, n_landmarks: int | str, seed: int) 
     return job.once("landmarks", _winners, candidates, graph.cells.n_blocks, count)
 
 
-def _lowest(piece: Array, tickets: Array, count: int) -> Array:
-    """The positions of the `count` lowest tickets in each piece, in order of piece."""
-    order = np.argsort(tickets)
-    order = order[np.argsort(piece[order], kind="stable")]
-    ranks = np.arange(len(order)) - np.searchsorted(piece[order], piece[order])
-    return order[(ranks < count) & (piece[order] >= 0)]
-
-
 def _candidates(graph: Graph, count: int, seed: int, block: int) -> Outputs:
     piece, tickets = graph.piece(block), scramble(graph.cells.first_members(block), seed)
-    rows = _lowest(piece, tickets, count)
+    rows = lowest_in_groups(piece, tickets, count)
     return {"ids": rows + graph.cells.starts[block], "piece": piece[rows], "tickets": tickets[rows]}
 
 
 def _winners(candidates: Step, n_blocks: int, count: int) -> Outputs:
     ids, piece, tickets = (np.concatenate(candidates.collect(name, n_blocks)) for name in ("ids", "piece", "tickets"))
-    rows = _lowest(piece, tickets, count)
+    rows = lowest_in_groups(piece, tickets, count)
     return {"ids": ids[rows], "bounds": np.searchsorted(piece[rows], np.arange(piece.max() + 2))}

@@ -1,5 +1,7 @@
 """Final coordinates for every stored row: the pieces are laid out, and the rows set aside are placed."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from mfpipe.arrays import Array, Sparse, groups, offsets, run_of
@@ -7,7 +9,7 @@ from mfpipe.execution import Cost, Facts, Job, Size, stage
 from mfpipe.kernels.layout.packing import steps_to_clear
 from mfpipe.kernels.neighbors.top_k import Points
 from mfpipe.solvers.graph.landmark_distances import n_searches
-from mfpipe.stages.graph.fitted_graph import ASIDE
+from mfpipe.stages.graph.fitted_graph import ASIDE, Graph
 from mfpipe.stages.graph.orphans import are_orphans
 from mfpipe.stages.graph.strays import ON_SPHERE, STRICT_RATIO, at_right_angles
 from mfpipe.stages.neighbors.ivf_search import search_bytes
@@ -64,12 +66,34 @@ def _keeps_frame(model: Model) -> bool:
     return bool(model["fit"].manifest["facts"].get("keeps_frame"))
 
 
+@dataclass(frozen=True)
+class RowsAside:
+    """What `place_points` gave for the rows that were set aside. Each block of the step has a run of stored blocks."""
+
+    graph: Graph
+    step: Step
+    runs: Array  # The first block of each run, and the number of blocks.
+    before: Array  # How many such rows lie before each block.
+
+    def fill_in(self, block: int, **columns: Array) -> None:
+        """Put those outputs into a block's columns of the same names."""
+        if len(aside := np.flatnonzero(self.graph.piece(block) == ASIDE)):
+            run = int(run_of(self.runs, block))
+            own = slice(*self.before[block : block + 2] - self.before[self.runs[run]])
+            for name, column in columns.items():
+                column[aside] = self.step.read(run, name)[own]
+
+
+def place_aside(job: Job, model: Model, layout: Step) -> RowsAside:
+    before = offsets([count or 0 for count in model.graph.blocks.collect("n_aside", model.cells.n_blocks)])
+    runs = _runs_of_blocks(before, np.diff(model.cells.starts).max())
+    step = job.map("aside", len(runs) - 1, _place_run, model, layout, runs, keep=False)
+    return RowsAside(model.graph, step, runs, before)
+
+
 def finish_rows(job: Job, model: Model, layout: Step) -> Facts:
     n_blocks = model.cells.n_blocks
-    before = offsets([count or 0 for count in model.graph.blocks.collect("n_aside", n_blocks)])
-    runs = _runs_of_blocks(before, np.diff(model.cells.starts).max())
-    aside = job.map("aside", len(runs) - 1, _place_aside, model, layout, runs, keep=False)
-    rows = job.map("rows", n_blocks, _finish_block, model, layout, aside, runs, before)
+    rows = job.map("rows", n_blocks, _finish_block, model, layout, place_aside(job, model, layout))
     n_lost, n_far = (sum(rows.collect(name, n_blocks)) for name in ("n_lost", "n_far"))
     notes = []
     if n_lost:
@@ -89,7 +113,7 @@ def place_points(model: Model, layout: Step, points: Points, homes: Array) -> di
     if far.any():
         coordinates[far, :2] = _outside(model, layout, coordinates[far, :2], piece[far], gaps[far])
     scores = np.where(piece < 0, np.nan, scores).astype(np.float32)
-    return {"embedding": coordinates, "piece": piece, "novelty": scores, "far": far}
+    return {"embedding": coordinates, "piece": piece, "novelty": scores, "far": far} | model.clusters(found)
 
 
 def _laid_out(layout: Step, coordinates: Array, piece: Array) -> Array:
@@ -197,24 +221,19 @@ def _runs_of_blocks(before: Array, block_rows: int) -> Array:
     return np.array([*starts, len(before) - 1])
 
 
-def _place_aside(model: Model, layout: Step, runs: Array, run: int) -> Outputs:
+def _place_run(model: Model, layout: Step, runs: Array, run: int) -> Outputs:
     cells, blocks = model.cells, range(*runs[run : run + 2])
     ids = np.concatenate([cells.starts[each] + np.flatnonzero(model.graph.piece(each) == ASIDE) for each in blocks])
     return place_points(model, layout, *cells.queries(ids)) if len(ids) else {}
 
 
-def _finish_block(model: Model, layout: Step, placed: Step, runs: Array, before: Array, block: int) -> Outputs:
+def _finish_block(model: Model, layout: Step, aside: RowsAside, block: int) -> Outputs:
     piece = model.graph.piece(block).copy()
     coordinates = _laid_out(layout, model["fit"].step("rows").read_once(block, "coordinates"), piece)
-    aside, n_far = np.flatnonzero(piece == ASIDE), 0
-    if len(aside):
-        run = int(run_of(runs, block))
-        own = slice(*before[block : block + 2] - before[runs[run]])
-        coordinates[aside], piece[aside], far = (each[own] for each in placed.outputs(run, "embedding", "piece", "far"))
-        n_far = far.sum()
+    aside.fill_in(block, embedding=coordinates, piece=piece, far=(far := np.zeros(len(piece), bool)))
     return {
         "coordinates": coordinates,
         "piece": np.maximum(piece, -1),
         "n_lost": np.sum(piece == ASIDE),
-        "n_far": n_far,
+        "n_far": far.sum(),
     }

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfpipe.arrays import Array, Rows, Sparse, as_run, entry_rows, keep_entries
+from mfpipe.arrays import Array, Rows, Sparse, as_run, entry_rows, keep_entries, leading_entries
+from mfpipe.kernels.clusters.moves import vote
+from mfpipe.kernels.layout.affinities import memberships
 from mfpipe.kernels.neighbors.top_k import Points
 from mfpipe.stages.graph.fitted_graph import Graph
 from mfpipe.stages.input.partition import Cells
 from mfpipe.store import Checkpoint
+
+VOTERS = 15  # The most neighbours that have a say in a new row's cluster.
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,14 @@ class Model:
     def densities(self, rows: Rows) -> dict[str, Array]:
         """A further column of the output, if the method has one."""
         return {"log_density": self.log_density(self, rows)} if self.log_density else {}
+
+    def clusters(self, neighbors: Sparse) -> dict[str, Array]:
+        """Another, if the result has been clustered: the `cluster` that each row's nearest fitted rows vote for."""
+        if "clusters" not in self.checkpoints:
+            return {}
+        edges = leading_entries(neighbors, VOTERS)
+        theirs = self["clusters"].step("rows").gather("cluster", self.cells.starts, edges.indices)
+        return {"cluster": vote(edges, memberships(edges), theirs)}
 
     def extend(self, points: Points, homes: Array) -> tuple[Array, Array, Sparse]:
         """Place rows, given in order of cell, by the method's own extension: their coordinates, pieces and neighbours.

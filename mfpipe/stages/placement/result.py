@@ -1,6 +1,7 @@
 """Back from cell order to input order: one row for each input row, in plain Zarr arrays."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -31,28 +32,52 @@ def result(
 
     Rows outside a --fit-rows sample are read from the input, and placed here.
     """
-    cells = Cells(partition)
-    send = partial(_send, model, extend.step("rows"), ingest["block_rows"])
-    shuffled = shuffle(job, "route", cells.n_blocks, ingest["n_blocks"], send)
-    job.map("rows", ingest["n_blocks"], _collect, Input(table, ingest), model, shuffled)
+    to_input_order(job, table, ingest, model, partial(_final_columns, model, extend.step("rows")))
     return {}
 
 
-def _send(model: Model, finished: Step, block_rows: int, block: int) -> tuple[Array, Columns]:
-    members = model.cells.members(block)
-    owners = entry_rows(members)
-    columns = {"embedding": finished.read(block, "coordinates")[owners], "piece": finished.read(block, "piece")[owners]}
-    if model.log_density:
-        columns |= model.densities(model.cells.points(block).rows[owners])
+def to_input_order(
+    job: Job,
+    table: Table | None,
+    ingest: Checkpoint,
+    model: Model,
+    columns_of: Callable[[int], Columns],
+    finish: Callable[[Outputs, int], Outputs] | None = None,
+) -> Step:
+    """Write the step `rows`, from the columns of each block of stored rows, and what `finish` makes of those.
+
+    The rows outside a --fit-rows sample get the same columns by being placed, which takes the `table`.
+    """
+    send = partial(_send, model.cells, columns_of, ingest["block_rows"])
+    shuffled = shuffle(job, "route", model.cells.n_blocks, ingest["n_blocks"], send)
+    return job.map("rows", ingest["n_blocks"], _collect, table, ingest, model, shuffled, finish)
+
+
+def _final_columns(model: Model, finished: Step, block: int) -> Columns:
+    columns = {"embedding": finished.read(block, "coordinates"), "piece": finished.read(block, "piece")}
+    return columns | (model.densities(model.cells.points(block).rows) if model.log_density else {})
+
+
+def _send(cells: Cells, columns_of: Callable[[int], Columns], block_rows: int, block: int) -> tuple[Array, Columns]:
+    members = cells.members(block)
+    columns = {name: column[entry_rows(members)] for name, column in columns_of(block).items()}
     return members.indices // block_rows, columns | {"number": members.indices}
 
 
-def _collect(source: Input, model: Model, shuffled: Shuffled, block: int) -> Outputs:
+def _collect(
+    table: Table | None,
+    ingest: Checkpoint,
+    model: Model,
+    shuffled: Shuffled,
+    finish: Callable[[Outputs, int], Outputs] | None,
+    block: int,
+) -> Outputs:
     columns = shuffled.receive(block)
     numbers = columns.pop("number")
-    if model["partition"]["n_members"] < source.ingest["n_valid"]:  # The rows outside a --fit-rows sample.
-        valid, rows = source.read(block)
+    if table and model["partition"]["n_members"] < ingest["n_valid"]:
+        valid, rows = Input(table, ingest).read(block)
         others = np.flatnonzero(~np.isin(valid, numbers))
         placed, numbers = place_rows(model, rows[others]), np.concatenate([numbers, valid[others]])
         columns = {name: np.concatenate([column, placed[name]]) for name, column in columns.items()}
-    return as_chunks(source.ingest, block, numbers, columns)
+    outputs = as_chunks(ingest, block, numbers, columns)
+    return finish(outputs, block) if finish else outputs

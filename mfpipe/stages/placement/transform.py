@@ -32,16 +32,20 @@ def placing_cost(size: Size) -> Cost:
 
 
 @stage(version=2, cost=placing_cost)
-def place(job: Job, table: Table, model: Model, ingest: Checkpoint, extend: Checkpoint) -> Facts:
+def place(
+    job: Job, table: Table, model: Model, ingest: Checkpoint, extend: Checkpoint, clusters: Checkpoint | None
+) -> Facts:
     """Reads new rows from `table`, and the model. Writes their `embedding`, `piece` and `novelty`, in input order.
 
-    `ingest` is that of the new rows. `extend`, the model's last checkpoint, stands for it in the key.
+    `ingest` is that of the new rows. `extend`, the model's last checkpoint, stands for it in the key. If it has
+    `clusters`, the rows get a `cluster` too.
     """
     rows = job.map("rows", ingest["n_blocks"], _place_block, Input(table, ingest), model)
     sums = {name: sum(rows.collect(name, ingest["n_blocks"])) for name in ("n_placed", "n_novel", "log_novelty")}
     lost = ingest["n_valid"] - sums["n_placed"]
     notes = [f"{lost:,} rows have no neighbour among the fitted rows. Their coordinates are NaN."] if lost else []
     return sums | {
+        **({"clusters": clusters.key} if clusters else {}),
         "summary": {"drift": drift([sums]), "novelty_threshold": model.graph.novelty.threshold},
         "notes": notes,
     }
@@ -70,7 +74,7 @@ def place_rows(model: Model, rows: Rows, layout: Step | None = None) -> dict[str
     order = np.argsort(homes, kind="stable")
     placed = place_points(model, layout or model["extend"].step("layout"), points[order], homes[order])
     back = np.argsort(order)
-    return {name: placed[name][back] for name in ("embedding", "piece", "novelty")} | model.densities(points.rows)
+    return {name: column[back] for name, column in placed.items() if name != "far"} | model.densities(points.rows)
 
 
 def as_chunks(ingest: Checkpoint, block: int, numbers: Array, columns: dict[str, Array]) -> Outputs:

@@ -6,7 +6,8 @@ import pytest
 import xarray
 import zarr
 
-from mfpipe.io.writers.formats import WRITERS, OutputTable
+from mfpipe.io.writers.formats import WRITERS
+from mfpipe.io.writers.output_table import OutputTable
 from mfpipe.io.writers.zarr_output import is_our_zarr
 from tests.io.reading import streamed
 

@@ -1,0 +1,1 @@
+"""Clustering a graph of weighted edges."""
