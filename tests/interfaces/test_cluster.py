@@ -11,6 +11,7 @@ import mfpipe
 from mfpipe.execution import Monitor
 from mfpipe.pipeline.fit import fit
 from mfpipe.settings import Settings
+from mfpipe.stages.layout import descent
 from mfpipe.store import Store
 from tests.helpers import brief, cli, cli_json, command, embed, statuses
 from tests.jobs import paths_in_parts, solves_in_parts
@@ -34,6 +35,23 @@ def test_a_cluster_gives_the_same_bits_and_shares_the_work(client, roll, roll_fi
     cli_json("run", "roll.npy", "-o", "out.npy", "--scheduler", client.scheduler.address, *options)
     np.testing.assert_array_equal(np.load("out.npy"), embed(roll[0], method=method, block_rows=400))
     assert (executed() - before).min() > 20
+
+
+def test_workers_share_a_layout(client, roll, roll_file, monkeypatch):
+    class Watching(Monitor):
+        def progress(self, step, done, total):
+            totals.update([total] if step == "move" else [])
+
+        def say(self, message):
+            pytest.fail(message)
+
+    options, totals = {"method": "umap", "n_epochs": 60, "block_rows": 500}, set()
+    monkeypatch.setattr(descent, "FEWEST_PART_EDGES", 100)
+    fit(
+        "roll.npy", Store.at("store"), Settings(scheduler=client.scheduler.address, n_clusters=3, **options), Watching()
+    )
+    assert max(totals) == 2
+    np.testing.assert_array_equal(mfpipe.open("store").to_numpy(), embed(roll[0], **options))
 
 
 @pytest.mark.parametrize("method", ["umap", "autoencoder"])

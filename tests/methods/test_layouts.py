@@ -8,9 +8,10 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 import mfpipe
 from mfpipe.datasets import r_squared, swiss_roll
+from mfpipe.execution import Job
 from mfpipe.execution.local import LocalExecutor
 from mfpipe.methods.umap import _likeness
-from mfpipe.stages.layout import descent, force_layout, start
+from mfpipe.stages.layout import descent, exchange, force_layout, start
 from tests.helpers import embed, interrupted
 
 DIGITS, LABELS = load_digits(return_X_y=True)
@@ -93,18 +94,22 @@ def test_tsne_refuses_what_it_cannot_do(options, message):
 
 
 @pytest.mark.parametrize("options", [{"method": "umap", "densmap": True}, {"method": "tsne"}], ids=["densmap", "tsne"])
-def test_streamed_edges_and_parts_that_change_between_attempts_give_the_same_bits(options, monkeypatch):
-    rows, options = np.vstack([DIGITS[:700], DIGITS[:30] + 1e-4]), options | {"n_epochs": 12, "block_rows": 150}
-    expected = embed(rows, **options)
+def test_streamed_edges_and_parts_that_change_or_stall_give_the_same_bits(options, monkeypatch):
+    rows, options = np.vstack([DIGITS[:700], DIGITS[:30] + 1e-4]), options | {"n_epochs": 15, "block_rows": 150}
+    expected, counts, cuts = embed(rows, **options), iter([3, 2, 1, 3]), []
     monkeypatch.setattr(force_layout, "HELD_SHARE", 0)
     monkeypatch.setattr(descent, "FEWEST_PART_EDGES", 100)
-
-    def with_other_workers(attempt):
-        monkeypatch.setattr(LocalExecutor, "count_processes", lambda _: 2 + attempt % 2)
-
-    found, attempts = interrupted(rows, 8, "move", with_other_workers, **options)
-    assert attempts > 3
-    np.testing.assert_array_equal(found, expected)
+    monkeypatch.setattr(descent, "ROUND_TURNS", 4)
+    monkeypatch.setattr(LocalExecutor, "count_processes", lambda _: next(counts, 2))
+    with monkeypatch.context() as side_by_side:
+        side_by_side.setattr(Job, "one_task_to_a_process", lambda _: 1)
+        side_by_side.setattr(
+            descent, "exchanging", lambda *args: cuts.append(len(args[1])) or exchange.exchanging(*args)
+        )
+        np.testing.assert_array_equal(embed(rows, workers=3, **options), expected)
+    assert cuts == [3, 2, 1, 3]
+    monkeypatch.setattr(exchange, "PATIENCE_SECONDS", 0)  # The tasks now run one after another.
+    np.testing.assert_array_equal(embed(rows, workers=1, **options), expected)
 
 
 @both

@@ -10,6 +10,7 @@ import numpy as np
 
 from mfpipe.arrays import Array
 from mfpipe.kernels.jit import compiled
+from mfpipe.kernels.layout.forces import RUN
 
 SAMPLE = 2048  # The rows of a piece around which its fence is drawn.
 OUTLYING = 0.02  # The share of those, at each end of an axis, that are not in the bulk.
@@ -40,13 +41,21 @@ def push_back(
     axes: Array, low: Array, high: Array, points: Array, first: int, piece: Array, weights: Array, forces: Array
 ) -> None:
     """Add the push of the `Fences` to the forces on a range of rows, as in `forces`. Other pieces are left alone."""
-    for row in range(len(piece)):
-        own = piece[row]
-        for side in range(axes.shape[1] if own < len(axes) else 0):
-            along = np.float32(0)
-            for axis in range(len(points)):
-                along += axes[own, side, axis] * points[axis, first + row]
-            beyond = along - min(max(along, low[own, side]), high[own, side])
-            if beyond:
+    beyond = np.empty(RUN, np.float32)
+    for start in range(0, len(piece), RUN):
+        own, weight = piece[start : start + RUN], weights[start:]
+        for number in range(own.min(), min(own.max() + 1, len(axes))):
+            for side in range(axes.shape[1]):
+                beyond[:] = 0
                 for axis in range(len(points)):
-                    forces[axis, row] -= STIFFNESS * weights[row] * beyond * axes[own, side, axis]
+                    here, share = points[axis, first + start :], axes[number, side, axis]
+                    for row in range(len(own)):
+                        beyond[row] += share * here[row]
+                least, most = low[number, side], high[number, side]
+                for row in range(len(own)):
+                    push = STIFFNESS * weight[row] * (beyond[row] - min(max(beyond[row], least), most))
+                    beyond[row] = push if own[row] == number else np.float32(0)
+                for axis in range(len(points)):
+                    force, share = forces[axis, start:], axes[number, side, axis]
+                    for row in range(len(own)):
+                        force[row] -= share * beyond[row]

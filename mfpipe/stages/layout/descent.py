@@ -1,12 +1,13 @@
 """Run an optimiser for many turns, in tasks that store where it got to.
 
 In a turn, every point moves at once, by forces that come from where all points were before it. So the rows can be cut
-into parts in any way, with the same result. One process takes all rows for many turns in a task. On a cluster each
-worker takes a part for one turn, and reads the others' points from the store.
+into parts in any way, with the same result. A task takes one part for many turns. On a cluster, each worker has a part,
+and they exchange their points after every turn.
 """
 
 import itertools
 import re
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,11 +19,13 @@ from mfpipe.arrays import Array, offsets
 from mfpipe.execution import Job
 from mfpipe.execution.threads import Team
 from mfpipe.stages.layout.affinities import Affinities
+from mfpipe.stages.layout.exchange import Exchange, StalledError, exchanging
 from mfpipe.stages.layout.scene import Scene, Span
 from mfpipe.store import Outputs, Step, cache
 
 ROUND_TURNS = 50  # The most in one task, which is what a crash can cost.
-FEWEST_PART_EDGES = 2**22  # With fewer for each worker, exchanging the points would take longer than the work saved.
+MOST_STALLS = 2  # In a row.
+FEWEST_PART_EDGES = 2**21  # With fewer for each worker, exchanging the points would take longer than the work saved.
 
 type State = dict[str, Array]  # float32 arrays by name, with a column for each row.
 
@@ -79,28 +82,42 @@ def descend(
     job: Job, affinities: Affinities, optimiser: Optimiser, start: Callable[[], Step], held_bytes: int
 ) -> Stored:
     """The last state. `start` makes a step with the first `points`, unless an earlier attempt got further."""
-    last = _furthest(job) or Stored(job.once("move.0.1", _begin, optimiser, start(), keep=False), 0, 1)
-    n_threads, parts = job.one_task_to_a_process(), None
+    last = _resumed(job) or Stored(job.once("move.0.1", _begin, optimiser, start(), keep=False), 0, 1)
+    n_threads, n_stalls, starts = job.one_task_to_a_process(), 0, affinities.matrix.starts.tolist()
     while last.n_turns < optimiser.n_turns:
-        if not parts or last.n_turns % ROUND_TURNS == 0:  # Workers may have come or gone.
-            parts = _parts(affinities, job.executor.count_processes())
-        stop = last.n_turns + (1 if len(parts) > 1 else ROUND_TURNS - last.n_turns % ROUND_TURNS)
-        turns = range(last.n_turns, min(stop, optimiser.n_turns))
-        args = affinities, optimiser, last, turns, parts, held_bytes, n_threads
-        step = job.map(f"move.{turns.stop}.{len(parts)}", len(parts), _move, *args, keep=False)
-        last.step.files.tidy(last.step.path)
-        last = Stored(step, turns.stop, len(parts))
+        # Workers may have come or gone. If they keep stalling, one takes all rows, which always gets on.
+        parts = _parts(affinities, job.executor.count_processes() if n_stalls < MOST_STALLS else 1)
+        turns = range(last.n_turns, min(last.n_turns + ROUND_TURNS, optimiser.n_turns))
+        name, rows = f"move.{turns.stop}.{len(parts)}", [slice(starts[each.start], starts[each.stop]) for each in parts]
+        try:
+            with exchanging(job.checkpoint, rows) as exchange:
+                args = affinities, optimiser, last, turns, parts, exchange, held_bytes, n_threads
+                step = job.map(name, len(parts), _move, *args, keep=False)
+        except StalledError:
+            job.monitor.say("A worker did not keep up with the layout. Taking the last steps again.")
+            job.checkpoint.files.tidy(job.checkpoint.step(name).path)
+            n_stalls += 1
+            continue
+        job.checkpoint.files.tidy(last.step.path)
+        last, n_stalls = Stored(step, turns.stop, len(parts)), n_stalls if len(parts) == 1 else 0
         job.monitor.progress("turns", turns.stop, optimiser.n_turns)
     job.executor.forget()
     return last
 
 
-def _furthest(job: Job) -> Stored | None:
-    """The latest state that an earlier attempt stored whole, on however many workers."""
+def _resumed(job: Job) -> Stored | None:
+    """The latest state that an earlier attempt stored whole, on however many workers.
+
+    Any other goes: a round that only some parts have finished must be taken again by all of them.
+    """
     named = [(re.fullmatch(r"move\.(\d+)\.(\d+)", name), step) for name, step in job.checkpoint.steps().items()]
     states = [Stored(step, int(name[1]), int(name[2])) for name, step in named if name]
     whole = [state for state in states if len(state.step.finished()) == state.n_parts]
-    return max(whole, key=lambda state: state.n_turns, default=None)
+    latest = max(whole, key=lambda state: state.n_turns, default=None)
+    for state in states:
+        if state is not latest:
+            job.checkpoint.files.tidy(state.step.path)
+    return latest
 
 
 def _parts(affinities: Affinities, n_processes: int) -> list[range]:
@@ -123,6 +140,7 @@ def _move(
     last: Stored,
     turns: range,
     parts: Sequence[range],
+    exchange: Exchange,
     held_bytes: int,
     n_threads: int,
     part: int,
@@ -132,14 +150,18 @@ def _move(
         return scene, optimiser.prepare(scene)
 
     (scene, take), blocks = cache.resident.get(affinities, set_up), parts[part]
-    rows = slice(int(scene.weights.starts[blocks.start]), int(scene.weights.starts[blocks.stop]))
-    shared = last.step.read(0, "shared")
+    rows, shared = exchange.rows[part], last.step.read(0, "shared")
     before = {name: last.read(name) for name in shared}
     own = {name: last.read(name, rows) for name in last.step.receipt(0)["arrays"] if name not in shared}
     after = {name: each[:, rows].copy() for name, each in before.items()}
     with Team(n_threads) as team:
         for number in turns:
-            if number > turns.start:
-                before, after = after, before
+            started = time.monotonic()
             take(Turn(number, before, after, own, rows.start, team, partial(scene.sweep, blocks, team)))
+            if number == turns[-1]:
+                break
+            if len(parts) > 1:
+                exchange.share(number, part, after, before, time.monotonic() - started)
+            else:
+                before, after = after, before
     return after | own | {"shared": shared}

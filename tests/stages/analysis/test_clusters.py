@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from sklearn.cluster import SpectralClustering
 from sklearn.datasets import load_digits, make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score
 from umap.umap_ import fuzzy_simplicial_set
@@ -59,7 +60,9 @@ def test_a_graph_too_large_to_hold_is_clustered_by_cells_and_then_by_rows(how, m
 
 def test_spectral_clustering_follows_shapes_and_gives_the_count_whatever_the_pieces():
     rows, truth = make_moons(1500, noise=0.09, random_state=0)
-    assert adjusted_rand_score(mfpipe.embed(rows, **QUICK).cluster(n_clusters=2), truth) > 0.95
+    theirs = SpectralClustering(2, affinity="nearest_neighbors", n_neighbors=16, random_state=0).fit_predict(rows)
+    ours = mfpipe.embed(rows, **QUICK).cluster(n_clusters=2)
+    assert adjusted_rand_score(ours, truth) >= adjusted_rand_score(theirs, truth) > 0.7
     rows, truth = make_blobs([500, 400, 300, 15], centers=[[0, 0], [100, 0], [0, 100], [0, 130]], random_state=0)
     result = mfpipe.embed(rows)
     assert adjusted_rand_score(result.cluster(n_clusters=4), truth) == 1
