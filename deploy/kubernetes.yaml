@@ -46,7 +46,7 @@ spec:
         fsGroup: 1000
       containers:
         - name: scheduler
-          image: &image mfpipe:0.2.0
+          image: &image mfpipe:0.3.0
           args: [dask, scheduler]
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}

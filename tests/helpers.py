@@ -3,8 +3,10 @@ import json
 import socket
 import subprocess
 import sys
+from typing import get_args
 
 import numpy as np
+import pytest
 from scipy.linalg import subspace_angles
 from scipy.spatial import procrustes
 from scipy.spatial.distance import cdist
@@ -12,12 +14,15 @@ from scipy.spatial.distance import cdist
 import mfpipe
 from mfpipe.execution import Monitor
 from mfpipe.pipeline.fit import fit
-from mfpipe.settings import Settings
+from mfpipe.settings import MethodName, Settings
 from mfpipe.store import Store
 
 GRAPH_METHODS = ["isomap", "lle", "modified-lle", "hessian-lle", "ltsa", "laplacian", "diffusion"]
 NEURAL = ["autoencoder", "vae", "contrastive", "normalizing-flow"]
 OPTIMISED = ["mds", "umap", "tsne", *NEURAL]
+
+# A network takes seconds to train, so its cases are left to the slow tests.
+METHODS = [pytest.param(name, marks=[pytest.mark.slow] if name in NEURAL else []) for name in get_args(MethodName)]
 
 
 def brief(method):

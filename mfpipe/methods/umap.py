@@ -9,16 +9,18 @@ from functools import partial
 
 import numpy as np
 
-from mfpipe.arrays import Array, entry_rows
+from mfpipe.arrays import Array, with_values
 from mfpipe.execution import Facts, Job, Size, stage
 from mfpipe.kernels.layout import fence
 from mfpipe.kernels.layout.affinities import either, memberships
 from mfpipe.kernels.layout.forces import RUN, pull, pull_to_density, push_from_some
 from mfpipe.kernels.layout.steps import adam_step
 from mfpipe.methods.method import ON_GRAPH, Method
+from mfpipe.solvers.blocked_matrix import BlockedMatrix
 from mfpipe.stages.graph.fitted_graph import Graph
+from mfpipe.stages.graph.symmetrize import both_ways
 from mfpipe.stages.input.partition import Cells
-from mfpipe.stages.layout.affinities import affinities_cost, layout_affinities
+from mfpipe.stages.layout.affinities import Affinities, affinities_cost, layout_affinities
 from mfpipe.stages.layout.descent import State, Turn
 from mfpipe.stages.layout.force_layout import Memory, lay_out_points, place
 from mfpipe.stages.layout.scene import Scene, Span
@@ -66,11 +68,10 @@ def layout(
 ) -> Facts:
     """Reads the affinities. Writes the `coordinates` that attraction and sampled repulsion settle on."""
     fitted = Graph(graph, Cells(partition))
-    n_blocks = fitted.cells.n_blocks
     n_epochs = n_epochs or (500 if fitted.cells.n_rows <= 10_000 else 200) + (
         200 if densmap else 0
     )  # As in umap-learn.
-    radii = job.map("radii", n_blocks, _local_radii, fitted, keep=False) if densmap else None
+    radii = _local_radii(job, fitted, affinities) if densmap else None
     rate = spread * (1.0 if isinstance(learning_rate, str) else learning_rate)
     optimiser = _Umap(*_likeness(min_dist, spread), exaggeration, rate, n_epochs, seed, radii)
     start = initial or init, INITIAL_SPREAD * spread
@@ -158,14 +159,18 @@ class _Umap:
         return np.asarray(gains * np.float32(DENSITY_WEIGHT * scene.degree.mean() / np.sqrt(variance)) / sums)
 
 
-def _local_radii(graph: Graph, block: int) -> Outputs:
-    """The logarithm of each fitted row's mean squared distance to its neighbours, weighted by membership."""
-    lists = graph.lists.block(block)
-    weights, rows, n = memberships(lists), entry_rows(lists), lists.shape[0]
-    squares, totals = np.bincount(rows, weights * lists.data.astype(float) ** 2, n), np.bincount(rows, weights, n)
-    radii = np.log(np.maximum(squares, 1e-60) / np.maximum(totals, 1e-30))
-    usual = np.median(radii[totals > 0]) if totals.any() else 0  # For a row with only incoming edges.
-    return {"radii": np.where(squares > 0, radii, usual)[graph.piece(block) >= 0].astype(np.float32)}
+def _local_radii(job: Job, graph: Graph, affinities: Checkpoint) -> Step:
+    """The logarithm of each fitted row's mean squared distance along its edges, weighted by membership."""
+    lengths = both_ways(job, "lengths", graph.lists, keep=False)
+    weights = Affinities(affinities, lengths.n_blocks).matrix
+    return job.map("radii", lengths.n_blocks, _radii_of_block, lengths, weights, keep=False)
+
+
+def _radii_of_block(lengths: BlockedMatrix, weights: BlockedMatrix, block: int) -> Outputs:
+    """The two hold the same edges in the same order, though only the weights leave out the rows set aside."""
+    lists, squares = weights.read_once(block), lengths.read_once(block).data.astype(float) ** 2
+    means = with_values(lists, lists.data * squares).sum(axis=1) / lists.sum(axis=1)
+    return {"radii": np.log(np.maximum(means, 1e-60)).astype(np.float32)}
 
 
 METHOD = Method((*ON_GRAPH, fuzzy_graph, layout), place)

@@ -62,6 +62,7 @@ def test_dask_under_slurm_asks_for_the_jobs_own_key():
         assert {file.stat().st_mode & 0o777 for file in Path().iterdir()} == {0o600}
 
 
+@pytest.mark.slow
 def test_dask_in_compose_asks_for_the_volumes_key():
     port = free_port()
 

@@ -31,6 +31,7 @@ def test_the_command_line_overrides_a_config_file(roll_file):
     assert np.load("out.npy").shape == (3000, 3)
 
 
+@pytest.mark.slow
 def test_the_demo_unrolls_and_draws():
     found = cli_json("demo", "--rows", 5000)
     assert found["r_squared"] > 0.99
@@ -114,6 +115,7 @@ def test_labels_are_checked_at_once_kept_and_never_overwritten(roll, roll_file):
     assert mfpipe.open().evaluate()["knn_accuracy"] > 0.98
 
 
+@pytest.mark.slow
 def test_escape_codes_in_users_text_never_reach_the_terminal(roll):
     codes = "\x1b]0;title\x07\x1b[2J\x9b1m"
     frame = pd.DataFrame(roll[0][:100], columns=[f"a{codes}", "b", "c"]).assign(**{f"text{codes}": "x"})

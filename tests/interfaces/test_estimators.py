@@ -95,6 +95,7 @@ def test_a_pickle_works_in_another_process_without_a_main_guard(estimator, roll)
     assert sorted(os.listdir()) == ["model.pickle", "placed.npy", "use.py"]
 
 
+@pytest.mark.slow
 def test_tsne_takes_scikit_learns_parameters_and_reaches_its_divergence():
     rows, options = load_digits().data[:300], manifold.TSNE(max_iter=400, random_state=0).get_params()
     ours, theirs = (estimator(**options).fit(rows) for estimator in (mfpipe.TSNE, manifold.TSNE))

@@ -80,6 +80,7 @@ def test_python_shows_and_stores_no_secret(option, form, host, caplog):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("option", [*OPTIONS, "misspelt"])
+@pytest.mark.slow
 def test_the_command_line_shows_and_stores_no_secret(option, form, host, capsys, monkeypatch):
     for number, address in enumerate(addresses(option, form, host)):
         arguments = [address] if option == "source" else ["x.npy", f"--{option}={address}"]

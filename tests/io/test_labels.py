@@ -63,10 +63,16 @@ def test_labels_in_memory_may_be_any_collection(given, expected):
 
 
 def test_a_fit_keeps_labels_in_memory():
-    fit(ROWS, Store.at("mfpipe.zarr"), Settings(method="pca"), Monitor(), labels=pd.Series(KINDS))
+    fit(ROWS, Store.at("mfpipe.zarr"), Settings(method="pca"), Monitor(), in_memory={"labels": pd.Series(KINDS)})
     assert in_use() == KINDS.tolist()
     with pytest.raises(mfpipe.InputError, match=r"shape \(100, 2\)"):
-        fit(ROWS, Store.at("mfpipe.zarr"), Settings(method="pca"), Monitor(), labels=KINDS.reshape(100, 2))
+        fit(
+            ROWS,
+            Store.at("mfpipe.zarr"),
+            Settings(method="pca"),
+            Monitor(),
+            in_memory={"labels": KINDS.reshape(100, 2)},
+        )
 
 
 def test_a_changed_file_of_labels_is_used_from_any_folder(monkeypatch):

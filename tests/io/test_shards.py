@@ -70,6 +70,7 @@ def test_store_among_the_shards_is_none_of_them(store, source, damaged):
 
 
 @pytest.mark.parametrize("source", ["", "/", "/*", "/**"])
+@pytest.mark.slow
 def test_folder_markers_on_s3_are_not_shards(s3, source):
     save("a.npy", "b.npy")
     fs = fsspec.filesystem("s3")

@@ -13,9 +13,9 @@ from mfpipe.methods import find_method
 from mfpipe.pipeline.plan import plan
 from mfpipe.settings import MethodName, Settings
 from mfpipe.store import Store
-from tests.helpers import GRAPH_METHODS, OPTIMISED, brief, disparity, embed, interrupted, statuses
+from tests.helpers import GRAPH_METHODS, METHODS, OPTIMISED, brief, disparity, embed, interrupted, statuses
 
-every_method = pytest.mark.parametrize("method", get_args(MethodName))
+every_method = pytest.mark.parametrize("method", METHODS)
 
 
 @pytest.fixture(scope="module")

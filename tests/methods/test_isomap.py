@@ -28,6 +28,7 @@ def test_landmarks_stay_close_to_exact_isomap_on_real_data(name):
     assert max(disparity(embed(rows, seed=seed, store="store"), exact) for seed in range(5)) <= 0.01
 
 
+@pytest.mark.slow
 def test_a_large_roll_is_unrolled():
     rows, truth = swiss_roll(100_000)
     assert r_squared(embed(rows), truth) >= 0.995

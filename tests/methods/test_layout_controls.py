@@ -63,7 +63,7 @@ def test_an_earlier_result_starts_a_map_of_more_rows():
 def test_labels_part_what_the_data_does_not_and_some_may_be_missing(options):
     rng = np.random.default_rng(0)
     rows, labels = rng.standard_normal((600, 5)), rng.integers(2, size=600)
-    result = mfpipe.embed(rows, supervise=np.where(np.arange(600) < 500, labels, -1), **options)
+    result = mfpipe.embed(rows, supervise=np.where(np.arange(600) < 500, labels, -1), method=options["method"])
     found = result.to_numpy()[:500]
     assert KNeighborsClassifier(10).fit(found[::2], labels[:500:2]).score(found[1::2], labels[1:500:2]) > 0.9
     assert any("100 rows have no label" in note for note in result.summary["notes"])

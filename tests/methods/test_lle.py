@@ -18,6 +18,7 @@ def test_it_spans_scikit_learns_subspace(roll, solver):
     assert sum(ours.summary["eigenvalues"]) == pytest.approx(theirs.reconstruction_error_, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_the_solver_suits_the_graph():
     rows = np.random.default_rng(0).normal(size=(12_000, 16))
     chosen = mfpipe.embed(rows, method="lle", store="store")
@@ -25,6 +26,7 @@ def test_the_solver_suits_the_graph():
     assert mfpipe.embed(swiss_roll(12_000)[0], method="lle").summary["solver"] == "direct"
 
 
+@pytest.mark.slow
 def test_a_large_roll_is_unrolled():
     rows, truth = swiss_roll(100_000)
     assert r_squared(embed(rows, method="lle"), truth) >= 0.95

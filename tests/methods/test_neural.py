@@ -46,6 +46,7 @@ def test_contrastive_coordinates_tell_new_digits_apart():
     )
 
 
+@pytest.mark.slow
 def test_contrastive_sees_wide_sparse_rows_through_their_principal_axes():
     rng, kinds = np.random.default_rng(0), np.arange(1500) % 3
     rows = sp.csr_array(rng.poisson(rng.dirichlet(np.full(3000, 0.02), 3)[kinds] * 40).astype(np.float32))

@@ -1,21 +1,18 @@
 """`transform` and `inverse`, for every registered method."""
 
-from typing import get_args
-
 import numpy as np
 import pytest
 
 import mfpipe
 from mfpipe.datasets import r_squared, swiss_roll
 from mfpipe.methods import find_method
-from mfpipe.settings import MethodName
-from tests.helpers import brief
+from tests.helpers import METHODS, brief
 
 ROWS, TRUTH = swiss_roll(11_000, 20)
 NEW, NEW_TRUTH = swiss_roll(1000, 20, part=1)
 
 
-@pytest.fixture(scope="module", params=get_args(MethodName))
+@pytest.fixture(scope="module", params=METHODS)
 def result(request):
     return mfpipe.embed(np.vstack([ROWS, ROWS[0] + 2]), **brief(request.param))  # The last row is a stray.
 

@@ -105,6 +105,7 @@ def test_too_few_neighbours_get_the_least_that_works(method, least):
     assert np.isfinite(embed(ROWS, method=method, n_neighbors=least)).all()
 
 
+@pytest.mark.slow
 def test_multigrid_keeps_the_steps_few_on_a_large_sheet():
     rows, truth = swiss_roll(100_000)
     result = mfpipe.embed(rows, method="laplacian")

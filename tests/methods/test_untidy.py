@@ -103,6 +103,7 @@ def test_the_alternatives_to_keeping_every_piece(method, scattered, roll):
 
 
 @every_method
+@pytest.mark.slow
 def test_many_small_clusters_are_all_pieces(method, rng):
     rows = np.repeat(30 * rng.normal(size=(60, 5)), 90, axis=0) + rng.normal(size=(5400, 5))
     result = mfpipe.embed(rows, method=method)

@@ -13,7 +13,7 @@ from mfpipe.kernels.linalg.moments import add_up, moments_by_piece
 from mfpipe.stages.graph.coarsening import MOST_EDGES
 from mfpipe.stages.graph.fitted_graph import Graph, require_rows
 from mfpipe.stages.input.pca import principal_cost
-from mfpipe.stages.layout.affinities import Affinities
+from mfpipe.stages.layout.affinities import Affinities, affinities_cost
 from mfpipe.stages.layout.descent import Optimiser, Stored, descend
 from mfpipe.stages.layout.start import start_points
 from mfpipe.stages.placement.model import Model, NewRows
@@ -67,9 +67,12 @@ class Memory:
     @property
     def cost(self) -> Cost:
         size, shared = self.size, max(self.moving + self.held, self.starting)
-        principal = principal_cost(size.block * size.row_bytes, 256, size.d).task
+        principal = (
+            principal_cost(size.block * size.row_bytes, 256, size.d).task if size.options.get("init") == "pca" else 0
+        )
+        radii = affinities_cost(size).task if size.options.get("densmap") else 0
         return Cost(
-            task=max(self.one_block, principal if size.options.get("init") == "pca" else 0),
+            task=max(self.one_block, principal, radii),
             shared=shared,
             optional=shared - max(self.moving, self.starting),
             disk=8 * size.d * size.n,

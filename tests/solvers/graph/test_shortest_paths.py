@@ -28,6 +28,7 @@ def test_any_cut_of_any_graph_gives_scipys_distances(seed, n_blocks, rows, densi
     np.testing.assert_allclose(between, expected[:, ids], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_isomap_its_new_rows_and_its_scores_are_the_same_bits_in_parts(roll):
     rows, options = np.vstack([roll[0], roll[0][:900] + 100]), {"block_rows": 300, "n_landmarks": 20}
     whole = mfpipe.embed(rows, **options)

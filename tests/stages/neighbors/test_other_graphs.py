@@ -21,12 +21,14 @@ def counts(n, n_columns, seed=0):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "correlation"])
 @pytest.mark.parametrize("n", [1500, 11_000])
+@pytest.mark.slow
 def test_recall_holds_on_sparse_rows(metric, n):
     rows = counts(n, 400)
     graph = mfpipe.graph(rows, metric=metric)
     assert true_recall(rows.toarray(), graph, metric.replace("manhattan", "cityblock"), 300) >= 0.95
 
 
+@pytest.mark.slow
 def test_sparse_rows_too_wide_to_be_dense_embed_like_their_used_columns(roll):
     columns = np.tile([5, 700_000, 4_999_999], 3000)
     wide = sp.csr_array((roll[0].ravel(), columns, np.arange(3001) * 3), shape=(3000, 5_000_000))
