@@ -10,6 +10,7 @@ from mfpipe.api.messages import advice_in_python_words
 from mfpipe.api.notebooks import python_monitor
 from mfpipe.api.signatures import public, takes_options
 from mfpipe.api.stores import Address
+from mfpipe.io.sources import address_of
 from mfpipe.pipeline.clustering import cluster
 from mfpipe.pipeline.explaining import explain, path_between
 from mfpipe.pipeline.export import whole_table
@@ -54,7 +55,10 @@ class Analysis:
         [0, 1, 2]
         """
         known = None if labels is None else labels_of(self._fitted, labels, self._input(source))
-        target, chosen = os.fspath(output) if output else None, ClusterOptions.parse(dict(options))
+        target, chosen = (
+            os.fspath(output) if output else None,
+            ClusterOptions.parse({**options, "labels": address_of(labels)}),
+        )
         found, summary = cluster(self._fitted, chosen, python_monitor(), target, known, self._input(source))
         self._become(found)
         table = whole_table(found)

@@ -46,6 +46,17 @@ def _positive(estimator: Embedder, name: str) -> Any:
     return given
 
 
+def _as_labels(y: Any, are_classes: bool) -> Any:
+    """A fit would take over a thousand whole numbers for measurements, and fewer for classes."""
+    values = np.asarray(y).ravel()
+    if not are_classes:
+        return Labels(values.astype(np.float32), names=[])
+    if values.dtype.kind not in "iu":
+        return y
+    names, codes = np.unique(values, return_inverse=True)
+    return Labels(codes.astype(np.int32), list(map(str, names.tolist())))
+
+
 @dataclasses.dataclass(repr=False, eq=False)
 class UMAP(Embedder):
     """UMAP, with the parameters of umap-learn. `fit(X, y)` is supervised, and -1 in `y` stands for no label.
@@ -155,9 +166,10 @@ class UMAP(Embedder):
             )
         if self.target_metric not in ("categorical", "l1", "l2", "euclidean"):
             raise InputError(f"mfpipe.UMAP does not support target_metric={self.target_metric!r}. Try 'l2'.")
-        if y is not None and self.target_metric != "categorical":
-            y = Labels(np.asarray(y, np.float32).ravel(), names=[])
-        return {"n_neighbors": within_reach(int(self.n_neighbors) - 1, rows), "supervise": y}
+        return {
+            "n_neighbors": within_reach(int(self.n_neighbors) - 1, rows),
+            "supervise": y if y is None else _as_labels(y, self.target_metric == "categorical"),
+        }
 
 
 @dataclasses.dataclass(repr=False, eq=False)
@@ -171,7 +183,8 @@ class TSNE(Embedder):
     perplexity : float, default 30.0
         The effective number of neighbours.
     early_exaggeration, exaggeration : float, optional
-        The factors on attraction in the first 250 steps, and after them. Default: 12, or 2 from an array, and then 1.
+        The factors on attraction in the first 250 steps or the first half, and after that. Default: 12, or 2 from
+        an array, and then 1.
     learning_rate : float or "auto", default "auto"
         The size of the steps. "auto" is the number of rows over four times the exaggeration.
     max_iter : int, default 750
@@ -247,7 +260,10 @@ class TSNE(Embedder):
         return {name: getattr(self, name) for name in same} | renamed
 
     def _options_for(self, rows: Rows, y: Any) -> dict[str, Any]:
-        """The default perplexity alone should not fail a tiny input. It is then a third of the neighbours."""
+        """A perplexity that a tiny input has too few neighbours for is lowered, if it is the default or below the
+        number of rows."""
         n_neighbors = within_reach(round(3 * _positive(self, "perplexity")), rows)
-        gives_way = self.perplexity == DEFAULT_PERPLEXITY and n_neighbors <= self.perplexity
+        gives_way = n_neighbors <= self.perplexity and (
+            self.perplexity == DEFAULT_PERPLEXITY or self.perplexity < rows.shape[0]
+        )
         return {"n_neighbors": n_neighbors, "perplexity": None if gives_way else self.perplexity}

@@ -47,6 +47,8 @@ def load_labels(
         if source is None and not labels_file(os.fspath(spec)):
             raise InputError(f"There is no file {spec}, and the input was not a file. Pass the labels themselves.")
         labels = _encoded(read_labels(source, os.fspath(spec), reading, files, option))
+        if len(labels.values) < n_rows and (file := labels_file(os.fspath(spec))) and not _is_npy(file):
+            labels = _line_by_line(file, n_rows) or labels
     else:
         labels = spec if isinstance(spec, Labels) else _encoded(iter([_from_memory(spec)]))
     if (count := len(labels.values)) != n_rows:
@@ -161,9 +163,23 @@ def _from_memory(given: Any) -> Array:
 
 
 def _from_file(file: File) -> Iterator[Array]:
+    return _from_npy(file) if _is_npy(file) else _from_text(file)
+
+
+def _is_npy(file: File) -> bool:
     with file.open() as opened:
-        is_npy = file.suffixes[-1:] == ["npy"] or opened.read(6) == b"\x93NUMPY"
-    return _from_npy(file) if is_npy else _from_text(file)
+        return file.suffixes[-1:] == ["npy"] or opened.read(6) == b"\x93NUMPY"
+
+
+def _line_by_line(file: File, n_rows: int) -> Labels | None:
+    """A blank line is no label, if there is then one line for each row, below any header."""
+    with file.open() as opened, io.TextIOWrapper(opened, encoding="utf-8-sig") as text:
+        cells = np.array([line.strip().strip('"') for line in text], "T")
+    return (
+        _encoded(iter([cells[-n_rows:]]))
+        if len(cells) - n_rows in (0, 1) and np.count_nonzero(cells == "") > 1
+        else None
+    )
 
 
 def _from_npy(file: File) -> Iterator[Array]:

@@ -47,7 +47,8 @@ def size_of(shape: dict[str, Any], options: dict[str, Any], checkpoints: dict[st
         k=options.get("n_neighbors", 12),
         options=options,
     )
-    return dataclasses.replace(size, **found)
+    start_bytes = 8 * size.d * n_rows if options.get("start_hash") else 0  # Coordinates given as --init.
+    return dataclasses.replace(size, base=size.base + start_bytes, **found)
 
 
 def _preprocessed_columns(n_columns: int, options: dict[str, Any]) -> int:

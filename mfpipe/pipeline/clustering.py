@@ -7,6 +7,7 @@ from mfpipe.errors import InputError
 from mfpipe.execution import Monitor
 from mfpipe.io.files import File
 from mfpipe.io.labels import Labels
+from mfpipe.io.sources import address_of
 from mfpipe.io.writers.destination import check_output, suffix_of
 from mfpipe.io.writers.formats import WRITERS
 from mfpipe.methods.umap import fuzzy_graph
@@ -24,6 +25,8 @@ from mfpipe.stages.layout.affinities import targets
 from mfpipe.stages.placement.transform import place
 from mfpipe.store import Checkpoint
 
+KEPT_TWICE = 'In outputs, "cluster" now holds these clusters, and the kept column of that name is "cluster.1".'
+
 
 def cluster(
     fitted: Fitted,
@@ -38,7 +41,7 @@ def cluster(
     if known is not None and not known.names:
         raise InputError("--labels gives measurements, but only classes can be spread. Leave unknown ones empty.")
     if output:
-        check_output(output, WRITERS, [*fitted.inputs, options.labels])
+        check_output(output, WRITERS, [*fitted.inputs, options.labels, address_of(source)])
 
     def work(runner: Runner) -> tuple[Fitted, dict[str, Any]]:
         found = cluster_with(runner, fitted.latest(), options, options.seed, known, source)
@@ -67,18 +70,19 @@ def cluster_with(
         runner.options |= {"supervise": "", "targets_hash": hash_labels(known)}
         runner.run(targets)
     found = runner.run(clusters)
-    if fitted.is_of_a_sample:
+    keys = fitted.pointer["checkpoints"]
+    is_stored = keys.get(clusters.name) == found.key and Checkpoint(found.files, keys[cluster_column.name]).is_sound
+    if fitted.is_of_a_sample and not is_stored:
         given["table"] = reopen(runner, fitted, source)
     column = runner.run(cluster_column)
 
-    keys = fitted.pointer["checkpoints"]
     if keys.get(cluster_column.name) != column.key:  # What explained the earlier clusters goes with them.
         fitted = fitted.changed(explanation=None)
     summary = {
         "n_clusters": len(column["sizes"]),
         "sizes": column["sizes"],
         "names": found["names"],
-        "notes": found["notes"],
+        "notes": found["notes"] + ([KEPT_TWICE] if "cluster" in (fitted.options["keep"] or ()) else []),
     }
     clustered = fitted.changed(
         checkpoints=keys | {clusters.name: found.key, cluster_column.name: column.key}, clusters=summary
@@ -92,7 +96,8 @@ def _with_clusters(runner: Runner, fitted: Fitted, entry: Entry) -> Entry:
     keys = fitted.pointer["checkpoints"]
     if entry["rows"] == keys["result"] or not entry["n_rows"]:
         return entry
-    if Checkpoint(fitted.store.files, entry["rows"]).manifest["facts"].get("clusters") == keys[clusters.name]:
+    placed = Checkpoint(fitted.store.files, entry["rows"])
+    if placed.is_sound and placed.manifest["facts"].get("clusters") == keys[clusters.name]:
         return entry
     try:
         if File(entry["address"]).stamp() != entry["stamp"]:

@@ -68,6 +68,7 @@ def compare(source: Any, store: Store, settings: Any, monitor: Monitor, labels: 
             for k in sorted(settings.n_neighbors) if find_method(method).searches else [None]:
                 runner.context = dict(shared)
                 runner.options |= {"method": method, "n_neighbors": k or first.n_neighbors, "seed": seed}
+                runner.options["n_landmarks"] = settings.landmarks_for(method)
                 row, found = _try(runner, recipes[method], given)
                 rows.append({"method": method, "n_neighbors": k, "seed": seed} | row)
                 scored |= {(method, k, seed): found} if found else {}

@@ -99,6 +99,8 @@ def _matches(ids: Array, text: str) -> Array:
 
 def _described(table: OutputTable, numbers: list[int]) -> list[dict[str, Any]]:
     """Each row's number, its id if it has one, and the start of what was kept."""
+    if not numbers:
+        return []
     some = table.take(np.array(numbers))
     ids = some.ids(0).tolist() if some.ids else numbers
     kept = {title: column.cells(0).tolist() for title, column in some.kept.items()}

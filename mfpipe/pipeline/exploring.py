@@ -3,13 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
+from mfpipe.arrays import Array
 from mfpipe.errors import InputError
 from mfpipe.execution import MIB
 from mfpipe.execution.machine import default_memory
 from mfpipe.io.columns import distinct_names
 from mfpipe.io.labels import Labels
 from mfpipe.io.writers.formats import arrow_tables
-from mfpipe.pipeline.export import table_of, whole_table
+from mfpipe.pipeline.export import whole_table
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.report.viewer import Viewer, require_viewer
 from mfpipe.settings import ExploreOptions, readable
@@ -41,9 +42,22 @@ def explore(fitted: Fitted, labels: Labels | None, options: ExploreOptions) -> V
     )
     if category:
         frame[category] = frame[category].astype(str)
-    if labels and table.n_rows == table_of(fitted).n_rows:  # They are those of the fit's rows.
-        name = distinct_names([*frame.columns, "label"])[-1]
-        frame[name] = np.array([*labels.names, None])[labels.values] if labels.names else labels.values
+    if labels:
+        name, values = distinct_names([*frame.columns, "label"])[-1], _for_all_rows(fitted, labels)
+        frame[name] = np.array([*labels.names, None])[values] if labels.names else values
         category = category or name
     text = max(lengths, key=lambda name: lengths[name], default=None)
     return Viewer(frame[np.isfinite(frame[x])], x, y, text, category, options.port)
+
+
+def _for_all_rows(fitted: Fitted, labels: Labels) -> Array:
+    """The labels are those of the fit's rows. Rows that updates have placed have none."""
+    if not fitted.has_grown:
+        return labels.values
+    parts = [
+        labels.values[shard["start"] :][: shard["n_rows"]]
+        if shard["rows"] == fitted.model["result"].key
+        else np.full(shard["n_rows"], -1 if labels.names else np.nan, labels.values.dtype)
+        for shard in fitted.pointer["shards"]
+    ]
+    return np.concatenate(parts)

@@ -82,9 +82,11 @@ class Fitted:
         return dataclasses.replace(self, pointer=self.pointer | changes)
 
     def with_earlier_analyses(self) -> Self:
-        """A run that only repeats this fit must not lose its clusters and explanation."""
+        """A run that only repeats this fit must not lose its clusters and explanation, unless they are damaged."""
         then = self._in_the_store() or {"checkpoints": {}}
         keys = {name: key for name, key in then["checkpoints"].items() if name in CLUSTERING}
+        if not all(Checkpoint(self.store.files, key).is_sound for key in keys.values()):
+            return self
         analyses = {name: then[name] for name in ("clusters", "explanation") if name in then}
         return self.changed(checkpoints=self.pointer["checkpoints"] | keys, **analyses)
 

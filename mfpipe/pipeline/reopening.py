@@ -4,7 +4,6 @@ from typing import Any
 
 from mfpipe.errors import InputError
 from mfpipe.io.files import File
-from mfpipe.io.sources import Source
 from mfpipe.io.table import Table
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.intake import as_one_table
@@ -22,7 +21,7 @@ def reopen(runner: Runner, fitted: Fitted, source: Any = None) -> Table:
     own = [entry for entry in fitted.pointer["shards"] if entry["rows"] == fitted.pointer["checkpoints"]["result"]]
     if source is None and own:
         files = [File(fitted.moved_along(entry["address"])) for entry in sorted(own, key=lambda entry: entry["start"])]
-        opened = Source(fitted.moved_along(address), open_new_rows(fitted, files[0].url, reading).reading, files)
+        opened = open_new_rows(fitted, fitted.moved_along(address), reading, files)
     else:
         opened = open_new_rows(fitted, address if source is None else source, reading)
     table, _ = as_one_table(runner, opened)

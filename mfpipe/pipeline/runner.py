@@ -133,7 +133,7 @@ class Runner:
 
     def summary(self) -> dict[str, Any]:
         """What the stages found and how they went."""
-        facts = [self.checkpoints[name].manifest["facts"] for name in self.reports]
+        facts = [self.checkpoints[name].manifest["facts"] for name in self.reports if name in self.checkpoints]
         summary = {name: value for each in facts for name, value in each.get("summary", {}).items()}
         notes = [note for each in facts for note in each.get("notes", [])]
         findings = [text for each in facts for text in each.get("findings", {}).values()]

@@ -10,6 +10,7 @@ import numpy as np
 from mfpipe.arrays import Array
 from mfpipe.errors import InputError
 from mfpipe.execution import Monitor, Stage
+from mfpipe.io.files import File
 from mfpipe.io.sources import Source, address_of, open_like
 from mfpipe.io.writers.destination import check_output
 from mfpipe.io.writers.formats import WRITERS
@@ -40,10 +41,16 @@ class Mapped:
 
 
 def transform(
-    fitted: Fitted, source: Any, store: Store, reading: InputOptions, monitor: Monitor, output: str | None
+    fitted: Fitted,
+    source: Any,
+    store: Store,
+    reading: InputOptions,
+    monitor: Monitor,
+    output: str | None,
+    files: list[File] | None = None,
 ) -> Mapped:
     """Checkpoints go to `store`, which need not be the result's own."""
-    return _map(fitted, open_new_rows(fitted, source, reading), place, source, store, monitor, output)
+    return _map(fitted, open_new_rows(fitted, source, reading, files), place, source, store, monitor, output)
 
 
 def invert(
@@ -81,8 +88,10 @@ def generate(fitted: Fitted, store: Store, settings: SampleOptions, monitor: Mon
     return run_job(store, settings, monitor, work)
 
 
-def open_new_rows(fitted: Fitted, source: Any, reading: InputOptions) -> Source:
-    """Open an input with the fit's key and columns, unless the options say otherwise."""
+def open_new_rows(fitted: Fitted, source: Any, reading: InputOptions, files: list[File] | None = None) -> Source:
+    """Open an input with the fit's key and columns, unless the options say otherwise. `files` narrows it."""
+    if files:
+        return Source(source, open_new_rows(fitted, files[0].url, reading).reading, list(files))
     settings, summary = fitted.options, fitted.summary
     reading = _as_in_the_fit(fitted, reading)
     n_numbers = summary["n_columns"] - len(one_hot_names(_categories(fitted) or {}))

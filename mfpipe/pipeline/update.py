@@ -82,17 +82,13 @@ class _Update:
     def _place_all(self, fitted: Fitted, files: dict[str, File]) -> Fitted:
         """Place the shards that are new or changed, and those whose stored rows have been found damaged."""
         known = {entry["address"]: entry for entry in fitted.pointer["shards"]}
-        damaged = {key for key in _keys_of(fitted) if not self._is_whole(key)}
+        damaged = {key for key in _keys_of(fitted) if not Checkpoint(self.runner.store.files, key).is_sound}
         for address, file in files.items():
             before = known.get(address)
             if address not in self.waiting and _is_outdated(before, stamp := file.stamp(), damaged):
                 known |= self._place(fitted, file, address, stamp, before)
                 fitted = self._record(fitted, shards=list(known.values()))
         return self._record(fitted, shards=[known[address] for address in files if address in known])
-
-    def _is_whole(self, key: str) -> bool:
-        checkpoint = Checkpoint(self.runner.store.files, key)
-        return checkpoint.finished and checkpoint.is_whole(checkpoint.manifest["inputs"])
 
     def _fitted(self, files: dict[str, File]) -> Fitted:
         settings, store = self.settings, self.runner.store

@@ -213,7 +213,8 @@ class RowMap {
   // A title and a value for everything that is known of a row.
   factsOf(row) {
     const { ids, texts, colourings } = this.data;
-    const valued = colourings.map(({ title, codes, names, values }) => [title, codes ? names[codes[row]] : values[row]]);
+    const others = colourings.filter(({ title }) => !texts.some((text) => text.title === title));
+    const valued = others.map(({ title, codes, names, values }) => [title, codes ? names[codes[row]] : values[row]]);
     const facts = [["id", ids[row]], ...texts.map(({ title, cells }) => [title, cells[row]]), ...valued];
     return facts.filter(([title, value]) => title !== "nothing" && (value ?? "") !== "");
   }

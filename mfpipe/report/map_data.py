@@ -42,8 +42,12 @@ def map_data(
     errors: dict[int, float],
     frame: Array,
     to_scale: bool,
+    n_characters: int = MOST_CHARACTERS,
 ) -> MapData:
-    """The fitted rows come first, and then the new ones. `errors` are those of the scored rows, by number."""
+    """The fitted rows come first, and then the new ones. `errors` are those of the scored rows, by number.
+
+    Text has been cut to `n_characters` already.
+    """
     parts, n_new = [fitted, *new], sum(len(part.ids) for part in new)
 
     def of_fitted(values: Array, missing: float) -> Array:
@@ -66,7 +70,7 @@ def map_data(
         cells = [cell for part in parts for cell in part.kept.get(title, [""] * len(part.ids))]
         if colouring := _from_cells(title, cells):
             colourings.append(colouring)
-        else:
+        if not colouring or ("values" in colouring and "".join(cells).isdecimal()):  # Whole numbers may be ids.
             texts[title] = cells
     if "piece" in fitted.extras:
         colourings.append(_classes("piece", piece := extra("piece", -1), range(piece.max() + 1)))
@@ -90,8 +94,8 @@ def map_data(
         "ramp": [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0, 1, 64))],
     }
     content["colourings"].append(_measurements("local error", of_fitted(local, np.nan)))
-    packed, n_characters = _within_size(content, texts)
-    return MapData(base64.b64encode(packed).decode(), len(x), n_new, n_characters)
+    packed, cut_to = _within_size(content, texts, n_characters)
+    return MapData(base64.b64encode(packed).decode(), len(x), n_new, cut_to)
 
 
 def _classes(title: str, codes: Array, names: Sequence[Any]) -> Colouring:
@@ -119,13 +123,13 @@ def _from_cells(title: str, cells: list[str]) -> Colouring | None:
     return _classes(title, np.array([code_of.get(cell, -1) for cell in cells]), list(code_of))
 
 
-def _within_size(content: dict[str, Any], texts: dict[str, list[str]]) -> tuple[bytes, int | None]:
+def _within_size(content: dict[str, Any], texts: dict[str, list[str]], n_characters: int) -> tuple[bytes, int | None]:
     """Kept text is cut as far as it must be. After that the ids are, and then colourings go."""
 
     def compressed(value: Any) -> bytes:
         return gzip.compress(json.dumps(value, separators=(",", ":")).encode(), compresslevel=4, mtime=0)
 
-    n_characters, longest = MOST_CHARACTERS, max((len(cell) for cells in texts.values() for cell in cells), default=0)
+    longest = max((len(cell) for cells in texts.values() for cell in cells), default=0)
     while True:
         cut = [{"title": title, "cells": [cell[:n_characters] for cell in cells]} for title, cells in texts.items()]
         content["ids"] = [each[: max(n_characters, 40)] for each in content["ids"]]

@@ -28,7 +28,14 @@ class Drawn:
     kept: dict[str, list[str]]
 
 
-def draw_rows(table: OutputTable, labels: Labels | None, frame: Array, count: int, always: Array) -> Drawn:
+def draw_rows(
+    table: OutputTable,
+    labels: Labels | None,
+    frame: Array,
+    count: int,
+    always: Array,
+    n_characters: int = MOST_CHARACTERS,
+) -> Drawn:
     """At most `count` rows, in three passes. `frame` is (2, 2): the low and the high corner. Rows in `always` stay."""
     numbers = _choose(table, labels, frame, count, always) if table.n_rows > count else np.arange(table.n_rows)
     parts, start = [], 0
@@ -39,9 +46,9 @@ def draw_rows(table: OutputTable, labels: Labels | None, frame: Array, count: in
             Drawn(
                 start + own,
                 in_the_plane(values, start)[own],
-                _shortened(table.ids(block)[own] if table.ids else start + own),
+                _shortened(table.ids(block)[own] if table.ids else start + own, max(n_characters, 40)),
                 {name: column(block)[own] for name, column in table.extras.items()},
-                {title: _shortened(column.cells(block)[own]) for title, column in table.kept.items()},
+                {title: _shortened(column.cells(block)[own], n_characters) for title, column in table.kept.items()},
             )
         )
         start += len(values)
@@ -59,8 +66,8 @@ def in_the_plane(values: Array, start: int) -> Array:
     return values[:, :2] if values.shape[1] > 1 else np.column_stack([values, start + np.arange(len(values))])
 
 
-def _shortened(cells: Array) -> list[str]:
-    return [str(cell)[:MOST_CHARACTERS] for cell in cells.tolist()]
+def _shortened(cells: Array, n_characters: int) -> list[str]:
+    return [str(cell)[:n_characters] for cell in cells.tolist()]
 
 
 def _choose(table: OutputTable, labels: Labels | None, frame: Array, count: int, always: Array) -> Array:

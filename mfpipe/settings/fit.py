@@ -30,7 +30,6 @@ MethodName = Literal[
 
 STARTS = ("spectral", "pca", "random")  # Any other value of --init names a result or a file.
 
-STRESS_LANDMARKS = 1024  # The default for --method mds.
 LEAST_RIDGE = 1e-12  # A smaller one is lost in the rounding of a Gram matrix.
 
 
@@ -68,10 +67,10 @@ class Settings(ClusterChoice, GraphOptions):
     disconnected: Literal["keep", "largest", "error"] = Field(
         "keep", description="If the graph falls into pieces: embed them all, embed only the largest, or stop."
     )
-    n_landmarks: Annotated[int, Field(ge=2)] | Literal["all"] = Field(
-        256,
+    n_landmarks: Annotated[int, Field(ge=2)] | Literal["all"] | None = Field(
+        None,
         description="Isomap and MDS: at most this many landmarks in each piece, or 'all' for the exact method. "
-        "--method mds takes 1024 unless told.",
+        "Default: 256, but 1024 for --method mds.",
     )
     solver: Literal["auto", "direct", "iterative"] = Field(
         "auto", description="Eigensolves: factor the matrix, or do without a factor. 'auto' chooses from the graph."
@@ -113,8 +112,8 @@ class Settings(ClusterChoice, GraphOptions):
     )
     early_exaggeration: Annotated[float, Field(ge=1, le=1000)] | None = Field(
         None,
-        description="t-SNE: the factor on attraction in the first 250 steps, if that is more. Default: 12, or 2 if "
-        "--init gives coordinates.",
+        description="t-SNE: the factor on attraction in the first 250 steps, or the first half, if it is more. "
+        "Default: 12, or 2 if --init gives coordinates.",
     )
     learning_rate: Annotated[float, Field(gt=0, le=1e9)] | Literal["auto"] = Field(
         "auto",
@@ -133,8 +132,11 @@ class Settings(ClusterChoice, GraphOptions):
     max_steps: Count = Field(10_000, description="Neural methods: the most batches to train on.")
 
     @field_serializer("n_landmarks")
-    def _or_more_for_stress(self, count: Any) -> Any:
-        return STRESS_LANDMARKS if self.method == "mds" and "n_landmarks" not in self.model_fields_set else count
+    def _or_usual_landmarks(self, given: Any) -> Any:
+        return self.landmarks_for(self.method)
+
+    def landmarks_for(self, method: str) -> int | str:
+        return self.n_landmarks or (1024 if method == "mds" else 256)
 
     def _usual_neighbors(self) -> int:
         return {"umap": 15, "tsne": round(3 * (self.perplexity or 30))}.get(self.method, 12)
@@ -147,7 +149,7 @@ class Settings(ClusterChoice, GraphOptions):
             raise InputError(f"--min-dist {self.min_dist:g} is more than --spread {self.spread:g}. Lower it.")
         if self.init == "pca" and self.metric == "precomputed":
             raise InputError("--init pca needs the rows themselves, not --metric precomputed. Use --init spectral.")
-        most, wanted = self.n_landmarks, self.n_components
+        most, wanted = self.landmarks_for(self.method), self.n_components
         if self.method == "tsne" and wanted not in (1, 2, 3):
             raise InputError(f"t-SNE takes at most 3 components, so not {wanted!r}. Use --method umap for more.")
         if (

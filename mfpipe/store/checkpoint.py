@@ -79,6 +79,11 @@ class Checkpoint:
         manifest = self._load("manifest.json")
         return manifest is not None and manifest["inputs"] == inputs and not self._suspect
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether it was finished, from whatever inputs, and no damage has been seen since."""
+        return self.finished and not self._suspect
+
     def begin(self, inputs: list[str]) -> bool:
         """Make whatever is stale or damaged stop counting as done. Returns whether there is work to resume."""
         if self._load("inputs.json") != inputs:

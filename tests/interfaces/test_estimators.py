@@ -102,6 +102,11 @@ def test_tsne_takes_scikit_learns_parameters_and_reaches_its_divergence():
     assert ours.kl_divergence_ == pytest.approx(theirs.kl_divergence_, rel=0.1)
 
 
+def test_a_perplexity_just_below_the_number_of_rows_is_lowered_with_a_warning(roll):
+    with pytest.warns(UserWarning, match="only 20 distinct rows"):
+        assert mfpipe.TSNE(perplexity=19, max_iter=10).fit_transform(roll[0][:20]).shape == (20, 2)
+
+
 def test_umap_in_a_pipeline_is_supervised_and_counts_each_row_among_its_neighbours():
     rows, labels = load_digits(return_X_y=True)
     pipeline = make_pipeline(mfpipe.UMAP(10, n_epochs=100), KNeighborsClassifier()).fit(rows[::2], labels[::2])

@@ -54,6 +54,15 @@ def test_a_start_may_be_an_array_a_file_a_result_or_its_name():
         embed("rows.npy", init="first.npy", output="first.npy", **UMAP)
 
 
+def test_a_fit_that_starts_from_its_own_name_can_be_repeated_and_an_outputs_ids_are_no_axis():
+    pd.DataFrame(DIGITS).add_prefix("p").assign(patient=np.arange(500) * 977).to_parquet("digits.parquet")
+    options = {"id_column": "patient", **UMAP}
+    embed("digits.parquet", output="first.csv", **options)
+    moved, again = (mfpipe.embed("digits.parquet", init="umap", **options) for _ in range(2))
+    assert set(statuses(again.summary).values()) == {"reused"}
+    np.testing.assert_array_equal(embed("digits.parquet", init="first.csv", **options), moved.to_numpy())
+
+
 def test_an_earlier_result_starts_a_map_of_more_rows():
     earlier = mfpipe.embed(DIGITS[:400], **UMAP)
     assert (correlations(embed(DIGITS, init=earlier, **UMAP)[:400], earlier.to_numpy()) > 0.9).all()
@@ -75,6 +84,11 @@ def test_a_supervising_column_is_not_embedded_and_other_labels_give_another_fit(
     np.testing.assert_array_equal(result.to_numpy(), embed(DIGITS, supervise=LABELS, store="store", **UMAP))
     assert result.summary["n_columns"] == 64
     assert statuses(mfpipe.embed(DIGITS, supervise=LABELS % 2, store="store", **UMAP).summary)["layout"] == "computed"
+
+
+def test_a_blank_line_in_a_file_of_labels_is_no_label():
+    Path("labels.txt").write_text("".join(f"{label}\n" if at % 5 else "\n" for at, label in enumerate(LABELS)))
+    assert "100 rows have no label" in str(mfpipe.embed(DIGITS, supervise="labels.txt", **UMAP).summary["notes"])
 
 
 def test_measurements_supervise_too():

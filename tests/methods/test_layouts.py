@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 from sklearn.manifold import TSNE, trustworthiness
-from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors, kneighbors_graph
 
 import mfpipe
 from mfpipe.datasets import r_squared, swiss_roll
@@ -112,9 +112,10 @@ def test_streamed_edges_and_parts_that_change_or_stall_give_the_same_bits(option
     np.testing.assert_array_equal(embed(rows, workers=1, **options), expected)
 
 
-@both
-def test_a_start_from_cells_keeps_the_shape_of_a_sheet(method, monkeypatch):
+@pytest.mark.parametrize("metric", ["euclidean", "precomputed"])
+def test_a_start_from_cells_keeps_the_shape_of_a_sheet(metric, monkeypatch):
     monkeypatch.setattr(start, "MOST_EDGES", 2000)
     rows = np.random.default_rng(0).random((12_000, 2)) * [1.5, 1]
-    found = embed(rows, method=method, n_neighbors=10, n_epochs=1, learning_rate=1e-6)
+    source = rows if metric == "euclidean" else kneighbors_graph(rows, 10, mode="distance")
+    found = embed(source, method="umap", metric=metric, n_neighbors=10, n_epochs=1, learning_rate=1e-6)
     assert r_squared(found, rows) > 0.8

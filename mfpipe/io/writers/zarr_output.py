@@ -57,6 +57,7 @@ def write_zarr(path: Path, table: OutputTable) -> None:
             {"row": table.n_rows},
             "i4" if isinstance(table.clusters, range) else str,
             table.parts(table.named_clusters),
+            **OUR_MARK,
         )
     add("embedding", sizes, "f8", table.parts(table.values), **({"coordinates": "id"} if table.ids else {}))
     zarr.consolidate_metadata(path, zarr_format=2)
@@ -73,6 +74,8 @@ def is_our_zarr(fs: fsspec.AbstractFileSystem, path: str) -> bool:
             return (
                 names <= {"zarr.json", "c"} and json.loads(fs.cat_file(f"{path}/zarr.json"))["attributes"] == OUR_MARK
             )
+        if "cluster" in names and not json.loads(fs.cat_file(f"{path}/cluster/.zattrs")).items() >= OUR_MARK.items():
+            return False
         return all(map(_OUR_FILES.fullmatch, names)) and json.loads(fs.cat_file(f"{path}/.zattrs")) == OUR_MARK
     except OSError, ValueError, KeyError, TypeError:
         return False

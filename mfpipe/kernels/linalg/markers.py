@@ -14,7 +14,12 @@ def against_the_rest(own: Moments, everyone: Moments) -> tuple[Array, Array]:
     scatter = np.maximum(everyone.scatter - own.scatter - between, 0)
     variance = own.scatter / (own.count * max(own.count - 1, 1)) + scatter / (n_others * max(n_others - 1, 1))
     floor = 1e-12 * everyone.scatter / everyone.count + 1e-300  # For a column that is constant on either side.
-    return (own.mean - mean) / np.sqrt(np.maximum(variance, floor)), mean
+    return np.where(varies(everyone), (own.mean - mean) / np.sqrt(np.maximum(variance, floor)), 0), mean
+
+
+def varies(moments: Moments) -> Array:
+    """Whether each column differs by more than the rounding of its mean."""
+    return np.asarray(moments.scatter > moments.count * (1e-12 * moments.mean) ** 2)
 
 
 def leading(scores: Array, count: int) -> Array:

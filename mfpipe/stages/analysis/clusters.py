@@ -17,6 +17,7 @@ from scipy.spatial import KDTree
 from mfpipe.arrays import Array, Sparse, tiles
 from mfpipe.errors import InputError
 from mfpipe.execution import MIB, Cost, Facts, Job, Size, stage
+from mfpipe.io.columns import quoted
 from mfpipe.kernels.clusters.moves import move_rows
 from mfpipe.solvers.graph.clustering import leiden, spectral, spread
 from mfpipe.stages.graph.coarsening import MOST_EDGES, between_nodes, cells_as_nodes
@@ -73,13 +74,21 @@ def clusters(
         way = partial(_by_labels, targets=targets)
     found = job.once("found", _find, rows, way, keep=False)
     job.map("rows", fitted.cells.n_blocks, _take_block, fitted, found)
-    order, n_located = found.outputs(0, "order", "n_located")
-    notes = [f"{n_located:,} rows are in separate pieces, and joined the cluster nearest in the embedding."]
-    return {
-        "names": [given["supervise"].names[each] for each in order] if targets else None,
-        "classes": order.tolist(),
-        "notes": notes if n_located else [],
-    }
+    classes, n_located = found.read(0, "order").tolist(), found.read(0, "n_located")
+    notes = (
+        [f"{n_located:,} rows are in separate pieces, and joined the cluster nearest in the embedding."]
+        if n_located
+        else []
+    )
+    if not targets:
+        return {"names": None, "classes": classes, "notes": notes}
+    values, names = np.unique(targets.step("targets").read_once(0, "values")), given["supervise"].names
+    if lost := sorted({*values[np.isfinite(values)].astype(int).tolist()} - {*classes}):
+        notes.append(
+            f"No fitted row has the label {quoted(names[each] for each in lost)}, so that stays on its own rows. Those "
+            "were set aside, repeat another row, or are outside the --fit-rows sample."
+        )
+    return {"names": [names[each] for each in (*classes, *lost)], "classes": classes + lost, "notes": notes}
 
 
 def _column_cost(size: Size) -> Cost:
@@ -117,7 +126,7 @@ class _Rows:
         weights = self.affinities.matrix
         if not are_cells:
             return np.arange(len(group)), group, weights.whole()
-        node, groups = cells_as_nodes(self.graph, weights.starts, group)
+        node, groups = cells_as_nodes(self.graph, weights, group)
         return node, groups, between_nodes(weights, node, len(groups))
 
     @property

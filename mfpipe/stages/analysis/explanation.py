@@ -7,7 +7,7 @@ import numpy as np
 
 from mfpipe.arrays import Array, Rows, groups
 from mfpipe.execution import MIB, Cost, Facts, Job, Size, stage
-from mfpipe.kernels.linalg.markers import against_the_rest, leading
+from mfpipe.kernels.linalg.markers import against_the_rest, leading, varies
 from mfpipe.kernels.linalg.moments import Moments
 from mfpipe.stages.analysis.typical_rows import find_typical_rows
 from mfpipe.stages.analysis.words import find_words
@@ -130,7 +130,7 @@ def _rank(parts: Step, n_tasks: int, n_clusters: int, top: int) -> Outputs:
         total = total + part if total else part
         for number, moments in zip(parts.read(task, "numbers"), map(_unpacked, packed), strict=True):
             clusters[number] = clusters[number] + moments if number in clusters else moments
-    spreads = np.outer(np.sqrt(np.maximum(total.columns.scatter, 0)), np.sqrt(total.axes.scatter))
+    spreads = np.outer(np.sqrt(np.where(varies(total.columns), total.columns.scatter, 0)), np.sqrt(total.axes.scatter))
     correlations = np.divide(total.cross, spreads, out=np.zeros_like(spreads), where=spreads > 0).clip(-1, 1)
     return {
         "axes": [

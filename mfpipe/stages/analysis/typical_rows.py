@@ -23,7 +23,9 @@ def find_typical_rows(job: Job, model: Model, n_clusters: int) -> tuple[list[Num
     group, scores, numbers = (np.concatenate(step.collect(name, n_blocks)) for name in ("group", "scores", "numbers"))
     best = lowest_in_groups(group, scores, N_SHOWN)
     shown = {number: numbers[best[at]].tolist() for number, at in groups(group[best])}
-    return [shown[2 * d + at] for at in range(n_clusters)], [(shown[2 * at], shown[2 * at + 1]) for at in range(d)]
+    return [shown.get(2 * d + at, []) for at in range(n_clusters)], [
+        (shown[2 * at], shown[2 * at + 1]) for at in range(d)
+    ]
 
 
 def _cluster(model: Model, block: int) -> Array:

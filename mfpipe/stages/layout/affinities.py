@@ -64,6 +64,8 @@ def targets(job: Job, given: dict[str, Any], *, supervise: str, targets_hash: st
     job.put("targets", {"values": values})
     n_missing = int(np.isnan(values).sum())
     notes = [f"{n_missing:,} rows have no label to supervise them, and follow their neighbours."] if n_missing else []
+    if not labels.names:
+        notes.append("The labels of --supervise have fractions, or over 1,000 values, so they count as measurements.")
     return {"notes": notes}
 
 
@@ -101,9 +103,12 @@ def _weigh(
 
 
 def by_stored_row(graph: Graph, targets: Checkpoint) -> Array:
-    """Identical rows take the label of the first."""
-    values, cells = targets.step("targets").read_once(0, "values"), graph.cells
-    return np.concatenate([values[cells.first_members(block)] for block in range(cells.n_blocks)])
+    """Identical rows take the highest label that any of them has."""
+    values, blocks = (
+        targets.step("targets").read_once(0, "values"),
+        map(graph.cells.members, range(graph.cells.n_blocks)),
+    )
+    return np.concatenate([np.fmax.reduceat(values[members.indices], members.indptr[:-1]) for members in blocks])
 
 
 def _among_fitted(graph: Graph, joined: Sparse, block: int) -> Outputs:

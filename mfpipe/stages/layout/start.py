@@ -38,7 +38,7 @@ def initial(job: Job, given: dict[str, Any], *, init: str, start_hash: str, n_co
         raise InputError("--init puts all rows at one point. Give other coordinates, or leave it out.")
     scaled = np.where(known[:, None], (points - points[known].mean(axis=0)) / width, 0)
     job.put("points", {"points": scaled.astype(np.float32)})
-    return {}
+    return {"hash": start_hash}
 
 
 def start_points(
@@ -51,6 +51,7 @@ def start_points(
     elif init == "pca":
         width = cells.sketch(int(np.diff(cells.starts).argmax())).shape[1]
         blocks = partial(_principal, graph, fit_principal_axes(job, cells.sketch, cells.n_blocks, width, min(d, width)))
+        del job.steps["principal"]  # Only the start needs it.
     elif init == "spectral":
         blocks = partial(_spectral, graph, affinities, d)
     else:
@@ -95,7 +96,7 @@ def _spectral(graph: Graph, affinities: Affinities, d: int) -> Iterator[Array]:
     if weights.n_entries <= MOST_EDGES:
         node, piece, links = np.arange(weights.n_rows), affinities.whole("piece"), weights.whole()
     else:
-        node, piece = cells_as_nodes(graph, weights.starts, affinities.whole("piece"))
+        node, piece = cells_as_nodes(graph, weights, affinities.whole("piece"))
         links = between_nodes(weights, node, len(piece))
     points = _eigenmaps(links, piece, graph.sizes, d)
     return (points[node[start:stop]] for start, stop in itertools.pairwise(weights.starts))

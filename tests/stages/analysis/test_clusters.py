@@ -111,6 +111,23 @@ def test_clusters_are_stored_and_reach_every_output():
     assert len(result.plot().axes[0].get_legend().get_texts()) == found.max() + 1
 
 
+def test_a_label_on_no_fitted_row_stays_and_its_file_is_not_replaced():
+    np.save("known.npy", known := np.array([0, 1, *[-1] * 298, 7]))
+    result = mfpipe.embed(np.vstack([DIGITS[:300], DIGITS[5] + 100]), **QUICK)
+    assert result.cluster(known)[[0, 1, -1]].tolist() == ["0", "1", "7"]
+    assert result.explain()["clusters"][-1]["n_rows"] == 1
+    with pytest.raises(mfpipe.InputError, match=r"known\.npy"):
+        result.cluster("known.npy", output="known.npy")
+
+
+def test_a_run_that_clusters_repairs_its_clusters():
+    options = {"store": "store", "output": "out.csv", "cluster": True, **QUICK}
+    expected = mfpipe.embed(DIGITS[:300], **options).cluster()
+    next(Path("store").glob("checkpoints/cluster_column-*/rows/cluster/c/0")).write_bytes(b"damaged")
+    mfpipe.embed(DIGITS[:300], **options)
+    np.testing.assert_array_equal(pd.read_csv("out.csv")["cluster"], expected)
+
+
 def test_a_schedule_clusters_its_fit_and_the_shards_that_came_before_and_after():
     def update(number, **options):
         np.save(f"shards/{number}.npy", DIGITS[600 * number :][:600])

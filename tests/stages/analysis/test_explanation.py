@@ -33,7 +33,7 @@ def test_markers_are_scanpys_among_all_genes():
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 def test_an_axis_has_its_correlations_with_the_columns_and_its_ends(form, roll):
-    rows = np.vstack([np.column_stack([roll[0] + np.array([1e4, 0, 0]), np.ones(3000)]), np.full(4, np.nan)])
+    rows = np.vstack([np.column_stack([roll[0] + np.array([1e4, 0, 0]), np.full(3000, 0.1)]), np.full(4, np.nan)])
     result = mfpipe.embed(form(rows), invalid="skip", block_rows=200)
     found, coordinates = result.explain(), result.to_numpy()[:-1]
     for axis, values in zip(found["axes"], coordinates.T, strict=True):
