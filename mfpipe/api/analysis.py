@@ -1,28 +1,85 @@
-"""The methods of a result that ask about its rows: clusters, explanations, paths and pictures."""
+"""The methods of a result that ask about its rows: scores, clusters, explanations, paths and pictures."""
 
 import os
 from typing import Any, Unpack
 
 import numpy as np
 
-from mfpipe.api.keywords import ClusterKeywords, ExplainKeywords, ExploreKeywords, ResourceKeywords
+from mfpipe.api.keywords import ClusterKeywords, ExplainKeywords, ExploreKeywords, ResourceKeywords, ScoreKeywords
 from mfpipe.api.messages import advice_in_python_words
 from mfpipe.api.notebooks import python_monitor
 from mfpipe.api.signatures import public, takes_options
 from mfpipe.api.stores import Address
 from mfpipe.io.sources import address_of
 from mfpipe.pipeline.clustering import cluster
+from mfpipe.pipeline.evaluate import evaluate
 from mfpipe.pipeline.explaining import explain, path_between
 from mfpipe.pipeline.export import whole_table
 from mfpipe.pipeline.fitted import Fitted
 from mfpipe.pipeline.labelling import labels_of
 from mfpipe.report.viewer import Viewer
-from mfpipe.settings import ClusterOptions, ExplainOptions, ExploreOptions, Resources
+from mfpipe.settings import ClusterOptions, ExplainOptions, ExploreOptions, Resources, ScoreOptions
 
 
 class Analysis:
     _fitted: Fitted
     _source: Any  # The input, if it was in memory.
+
+    @takes_options(ScoreOptions)
+    def evaluate(self, labels: Any = None, **options: Unpack[ScoreKeywords]) -> dict[str, Any]:
+        """Score the embedding, and say what is wrong with it.
+
+        Parameters
+        ----------
+        labels : str, path or array of shape (n_rows,), optional
+            A column, a key, a file, or one label for each row. Default: the fit's.
+
+        Returns
+        -------
+        dict
+            What `mfpipe evaluate --json` prints: `trustworthiness`, `continuity`, `findings` and more.
+
+        Examples
+        --------
+        >>> result.evaluate()["trustworthiness"] > 0.9
+        True
+        """
+        found = evaluate(
+            self._fitted,
+            labels_of(self._fitted, labels, self._source),
+            ScoreOptions.parse(dict(options)),
+            python_monitor(),
+        )
+        return advice_in_python_words(found.figures)
+
+    @takes_options(ScoreOptions)
+    def report(self, output: Address, labels: Any = None, *, new: Any = None, **options: Unpack[ScoreKeywords]) -> None:
+        """Write a page about the embedding, or a picture of it.
+
+        Parameters
+        ----------
+        output : path or URL
+            An .html file for one page with the findings, or .png, .svg or .pdf for the picture alone.
+        labels : str, path or array of shape (n_rows,), optional
+            A column, a key, a file, or one label for each row. Default: the fit's.
+        new : path, URL, array, sparse matrix, DataFrame or AnnData, optional
+            Rows to place, and to draw over the fitted ones on the page's map.
+
+        Examples
+        --------
+        >>> result.report("roll.png", labels=truth[:, 1] > 10)
+        """
+        from mfpipe.pipeline.reporting import report
+
+        scoring = ScoreOptions.parse(dict(options))
+        report(
+            self._fitted,
+            os.fspath(output),
+            labels_of(self._fitted, labels, self._source),
+            scoring,
+            python_monitor(),
+            new,
+        )
 
     @takes_options(ClusterOptions, without=("name",))
     def cluster(
@@ -55,10 +112,8 @@ class Analysis:
         [0, 1, 2]
         """
         known = None if labels is None else labels_of(self._fitted, labels, self._input(source))
-        target, chosen = (
-            os.fspath(output) if output else None,
-            ClusterOptions.parse({**options, "labels": address_of(labels)}),
-        )
+        target = os.fspath(output) if output else None
+        chosen = ClusterOptions.parse({**options, "labels": address_of(labels)})
         found, summary = cluster(self._fitted, chosen, python_monitor(), target, known, self._input(source))
         self._become(found)
         table = whole_table(found)

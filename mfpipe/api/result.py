@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from mfpipe.api.analysis import Analysis
-from mfpipe.api.keywords import InputKeywords, SampleKeywords, ScoreKeywords
+from mfpipe.api.keywords import InputKeywords, SampleKeywords
 from mfpipe.api.messages import advice_in_python_words
 from mfpipe.api.notebooks import as_html, python_monitor
 from mfpipe.api.signatures import public, takes_options
@@ -23,12 +23,10 @@ from mfpipe.arrays import Array, Rows, entry_rows, stack
 from mfpipe.errors import InputError
 from mfpipe.io.sources import address_of
 from mfpipe.io.writers.output_table import OutputTable, named
-from mfpipe.pipeline.evaluate import evaluate
 from mfpipe.pipeline.export import export, whole_table
 from mfpipe.pipeline.fitted import Fitted
-from mfpipe.pipeline.labelling import labels_of
 from mfpipe.pipeline.transform import Mapped, generate, invert, transform
-from mfpipe.settings import InputOptions, Resources, SampleOptions, ScoreOptions
+from mfpipe.settings import InputOptions, Resources, SampleOptions
 from mfpipe.stages.placement.transform import drift_warning
 from mfpipe.store import Store
 
@@ -276,62 +274,6 @@ class Result(Analysis):
         with self._working_store(temporary=not output and not settings.scheduler) as store:
             made = generate(self._fitted, store, settings, python_monitor(), os.fspath(output) if output else None)
         return advice_in_python_words(made.summary) if output else made.arrays["values"]
-
-    @takes_options(ScoreOptions)
-    def evaluate(self, labels: Any = None, **options: Unpack[ScoreKeywords]) -> dict[str, Any]:
-        """Score the embedding, and say what is wrong with it.
-
-        Parameters
-        ----------
-        labels : str, path or array of shape (n_rows,), optional
-            A column, a key, a file, or one label for each row. Default: the fit's.
-
-        Returns
-        -------
-        dict
-            What `mfpipe evaluate --json` prints: `trustworthiness`, `continuity`, `findings` and more.
-
-        Examples
-        --------
-        >>> result.evaluate()["trustworthiness"] > 0.9
-        True
-        """
-        found = evaluate(
-            self._fitted,
-            labels_of(self._fitted, labels, self._source),
-            ScoreOptions.parse(dict(options)),
-            python_monitor(),
-        )
-        return advice_in_python_words(found.figures)
-
-    @takes_options(ScoreOptions)
-    def report(self, output: Address, labels: Any = None, *, new: Any = None, **options: Unpack[ScoreKeywords]) -> None:
-        """Write a page about the embedding, or a picture of it.
-
-        Parameters
-        ----------
-        output : path or URL
-            An .html file for one page with the findings, or .png, .svg or .pdf for the picture alone.
-        labels : str, path or array of shape (n_rows,), optional
-            A column, a key, a file, or one label for each row. Default: the fit's.
-        new : path, URL, array, sparse matrix, DataFrame or AnnData, optional
-            Rows to place, and to draw over the fitted ones on the page's map.
-
-        Examples
-        --------
-        >>> result.report("roll.png", labels=truth[:, 1] > 10)
-        """
-        from mfpipe.pipeline.reporting import report
-
-        scoring = ScoreOptions.parse(dict(options))
-        report(
-            self._fitted,
-            os.fspath(output),
-            labels_of(self._fitted, labels, self._source),
-            scoring,
-            python_monitor(),
-            new,
-        )
 
     @public
     def export(self, output: Address) -> None:

@@ -104,9 +104,8 @@ class _Tsne:
 
         pushing = turn.team.submit(mesh.push, points, pushes)
         turn.sweep(attract)
-        exaggeration = (
-            self.early_exaggeration if turn.number < min(EARLY_TURNS, self.n_turns / 2) else self.exaggeration
-        )
+        is_early = turn.number < min(EARLY_TURNS, self.n_turns / 2)
+        exaggeration = self.early_exaggeration if is_early else self.exaggeration
         # scikit-learn's gradient, and so its rate, has a factor of 4. The weights add up to 2n.
         rate = n / exaggeration if isinstance(self.learning_rate, str) else 4 * self.learning_rate
         forces *= np.float32(rate * exaggeration / (2 * n))

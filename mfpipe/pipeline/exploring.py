@@ -35,12 +35,9 @@ def explore(fitted: Fitted, labels: Labels | None, options: ExploreOptions) -> V
     x, y = frame.columns[bool(table.ids) :][:2]
     kept = frame.columns[len(frame.columns) - len(table.kept) :]
     lengths = {name: frame[name][:1000].astype(str).str.len().mean() for name in kept if frame[name].dtype == "str"}
-    category = (
-        frame.columns[bool(table.ids) + len(table.columns) + [*table.extras].index("cluster")]
-        if table.clusters
-        else None
-    )
-    if category:
+    category = None
+    if table.clusters:  # By position, since a column of the input may have taken the name.
+        category = frame.columns[bool(table.ids) + len(table.columns) + list(table.extras).index("cluster")]
         frame[category] = frame[category].astype(str)
     if labels:
         name, values = distinct_names([*frame.columns, "label"])[-1], _for_all_rows(fitted, labels)

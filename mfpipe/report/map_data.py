@@ -79,9 +79,8 @@ def map_data(
     local = np.array([errors.get(number, np.nan) for number in fitted.numbers.tolist()])
 
     sides = np.ptp(frame, axis=0)
-    x, y = (
-        np.rint(((np.concatenate([part.points for part in parts]) - frame[0]) / sides).clip(0, 1) * STEPS).astype(int).T
-    )
+    shares = (np.concatenate([part.points for part in parts]) - frame[0]) / sides
+    x, y = np.rint(shares.clip(0, 1) * STEPS).astype(int).T
     content = {
         "x": x.tolist(),
         "y": y.tolist(),

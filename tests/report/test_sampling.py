@@ -24,10 +24,8 @@ def table(points, **columns):
 def test_rare_labels_rare_kept_values_and_lonely_rows_stay():
     points, rare = POINTS.copy(), np.arange(N) % 2000
     points[5], points[6] = 7, np.nan
-    labels, site = (
-        Labels((rare == 1).astype(np.int32), ["usual", "rare"]),
-        np.where(rare == 2, "far", "near").astype("T"),
-    )
+    labels = Labels((rare == 1).astype(np.int32), ["usual", "rare"])
+    site = np.where(rare == 2, "far", "near").astype("T")
     drawn = draw_rows(table(points, site=site), labels, FRAME, 2000, always=np.array([9]))
     assert len(drawn.numbers) == 2000
     assert {5, 9, *np.flatnonzero((rare == 1) | (rare == 2))} <= set(drawn.numbers) - {6}

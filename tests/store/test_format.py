@@ -35,3 +35,12 @@ def test_pieces_stored_in_format_1_keep_their_places(method):
     placed = result.transform(expected["new"])
     np.testing.assert_allclose(placed, expected[f"{method}-new"], atol=1e-4 * placed.std())
     np.testing.assert_allclose(result.novelty(expected["new"]), expected[f"{method}-novelty"], rtol=1e-5)
+
+
+def test_a_result_of_format_1_can_be_clustered_walked_and_started_from():
+    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"))
+    result = mfpipe.open("store.zarr", "umap")
+    assert set(result.cluster(n_clusters=3).tolist()) == {0, 1, 2}
+    assert result.path_between(0, 1)["length"] > 0
+    assert mfpipe.embed(swiss_roll(200)[0], method="umap", n_epochs=5, init=result).embedding.shape == (200, 2)
+    assert maintenance.verify(Store.at("store.zarr"))["ok"]

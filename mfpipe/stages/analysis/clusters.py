@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.spatial import KDTree
 
 from mfpipe.arrays import Array, Sparse, tiles
 from mfpipe.errors import InputError
@@ -75,18 +74,16 @@ def clusters(
     found = job.once("found", _find, rows, way, keep=False)
     job.map("rows", fitted.cells.n_blocks, _take_block, fitted, found)
     classes, n_located = found.read(0, "order").tolist(), found.read(0, "n_located")
-    notes = (
-        [f"{n_located:,} rows are in separate pieces, and joined the cluster nearest in the embedding."]
-        if n_located
-        else []
-    )
+    notes = []
+    if n_located:
+        notes.append(f"{n_located:,} rows are in separate pieces, and joined the cluster nearest in the embedding.")
     if not targets:
         return {"names": None, "classes": classes, "notes": notes}
     values, names = np.unique(targets.step("targets").read_once(0, "values")), given["supervise"].names
     if lost := sorted({*values[np.isfinite(values)].astype(int).tolist()} - {*classes}):
         notes.append(
             f"No fitted row has the label {quoted(names[each] for each in lost)}, so that stays on its own rows. Those "
-            "were set aside, repeat another row, or are outside the --fit-rows sample."
+            "were set aside, or are outside the --fit-rows sample."
         )
     return {"names": [names[each] for each in (*classes, *lost)], "classes": classes + lost, "notes": notes}
 
@@ -148,12 +145,12 @@ class _Rows:
         """Give each piece with no cluster, and each such row of another, the nearest in the embedding. Counts them."""
         lost, placed = np.flatnonzero(cluster < 0), np.flatnonzero(cluster >= 0)
         if len(lost):
+            from scipy.spatial import KDTree  # It would slow the start of every command.
+
             blocks = range(self.affinities.n_blocks)
             parts = (self.final.read_once(at, "coordinates")[self.graph.piece(at) >= 0, :3] for at in blocks)
-            points, placed = (
-                np.concatenate([part.astype(np.float32) for part in parts]),
-                placed[:: len(placed) // LOCATING_ROWS + 1],
-            )
+            points = np.concatenate([part.astype(np.float32) for part in parts])
+            placed = placed[:: len(placed) // LOCATING_ROWS + 1]
             tree, piece = KDTree(points[placed]), self.affinities.whole("piece")
             is_whole = _sums(piece, cluster >= 0) == 0
             centres = np.column_stack([_sums(piece, axis) for axis in points.T]) / self.graph.sizes[:, None]
@@ -186,9 +183,8 @@ def _by_eigenvectors(rows: _Rows, count: int, seed: int) -> Array:
     has_cells = rows.graph.cells.first_cells[-1] >= NODES_PER_CLUSTER * count
     are_cells = rows.are_many or bool(len(piece) > MOST_SPECTRAL_ROWS and has_cells)
     node, pieces, links = rows.nodes(piece, are_cells)
-    n_pieces = (
-        count if len(sizes) == count else min(count, max(1, np.count_nonzero(sizes >= SPECK * sizes.sum() / count)))
-    )
+    n_sizeable = max(1, np.count_nonzero(sizes >= SPECK * sizes.sum() / count))
+    n_pieces = count if len(sizes) == count else min(count, n_sizeable)
     taken, found = np.flatnonzero(pieces < n_pieces), np.full(len(pieces), -1, np.int32)
     if count >= len(taken):
         raise InputError(f"--n-clusters {count} is too many for this graph. Pass fewer than {len(taken):,}.")
@@ -204,10 +200,8 @@ def _by_labels(rows: _Rows, targets: Checkpoint) -> Array:
     values = by_stored_row(rows.graph, targets)[is_fitted]
     if not (is_known := np.isfinite(values)).any():
         raise InputError("No fitted row has a label to spread. Give --labels for some of the rows.")
-    known, (node, pieces, links) = (
-        values[is_known].astype(np.int32),
-        rows.nodes(rows.affinities.whole("piece"), rows.are_many),
-    )
+    known = values[is_known].astype(np.int32)
+    node, pieces, links = rows.nodes(rows.affinities.whole("piece"), rows.are_many)
     counts = sp.csr_array((np.ones(len(known)), (node[is_known], known)), shape=(len(pieces), known.max() + 1))
     cluster = spread(links, counts)[node]
     cluster[is_known] = known

@@ -45,10 +45,8 @@ def _means(moments: Step, n_blocks: int) -> Outputs:
 def _candidates(model: Model, means: Step | None, block: int) -> Outputs:
     """The block's best rows in each `group`: the low and the high end of each axis, and then the clusters."""
     fitted = model.graph.piece(block) >= 0
-    axes, numbers = (
-        model["extend"].step("rows").read_once(block, "coordinates")[fitted].T,
-        model.cells.first_members(block)[fitted],
-    )
+    axes = model["extend"].step("rows").read_once(block, "coordinates")[fitted].T
+    numbers = model.cells.first_members(block)[fitted]
     contests = [
         (np.full(len(numbers), 2 * at + end), (-1) ** end * axis) for at, axis in enumerate(axes) for end in (0, 1)
     ]

@@ -169,10 +169,8 @@ def ingest(job: Job, table: Table, *, survey: dict[str, Any], metric: str) -> Fa
     n_invalid = np.array([block["n_invalid"] for block in blocks])
     typical = float(np.median([block["typical"] for block in blocks if block["typical"]] or [1.0]))
     _refuse_wild_values(table, block_rows, blocks, typical)
-    validity, kept = (
-        Validity(**survey.get("validity", {"metric": metric})),
-        [title for title, _ in survey.get("kept", ())],
-    )
+    validity = Validity(**survey.get("validity", {"metric": metric}))
+    kept = [title for title, _ in survey.get("kept", ())]
     job.map("blocks", len(blocks), _record_block, table, block_rows, validity, kept, checksums, n_invalid)
     job.once("index", _index, n_rows, block_rows, n_invalid)
     skipped = int(n_invalid.sum())

@@ -104,10 +104,8 @@ def _weigh(
 
 def by_stored_row(graph: Graph, targets: Checkpoint) -> Array:
     """Identical rows take the highest label that any of them has."""
-    values, blocks = (
-        targets.step("targets").read_once(0, "values"),
-        map(graph.cells.members, range(graph.cells.n_blocks)),
-    )
+    values = targets.step("targets").read_once(0, "values")
+    blocks = map(graph.cells.members, range(graph.cells.n_blocks))
     return np.concatenate([np.fmax.reduceat(values[members.indices], members.indptr[:-1]) for members in blocks])
 
 

@@ -107,10 +107,8 @@ def _eigenmaps(weights: Sparse, piece: Array, sizes: Array, d: int) -> Array:
     shares, numbers = sizes / sizes[0], np.arange(len(sizes))
     # Each step of the golden angle leads to the widest gap that is left.
     radii, angles = np.where(numbers > 0, 4 * np.sqrt(np.cumsum(shares)), 0), GOLDEN_ANGLE * numbers
-    centres, points = (
-        np.column_stack([radii * np.cos(angles), radii * np.sin(angles)])[:, :d],
-        np.empty((len(piece), d)),
-    )
+    centres = np.column_stack([radii * np.cos(angles), radii * np.sin(angles)])[:, :d]
+    points = np.empty((len(piece), d))
     for number, members in groups(piece):
         own = rough_eigenmap(weights if len(members) == len(piece) else square(weights[members], members), d)
         own = np.clip((own - own.mean(axis=0)) / (own.std(axis=0) + 1e-30), -4, 4)
