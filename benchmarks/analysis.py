@@ -1,7 +1,6 @@
 """Clusters, markers, paths and the report's map: `python analysis.py GRAPH OUTPUT` is scanpy's side."""
 
 import json
-import shutil
 import sys
 import tempfile
 import time
@@ -70,7 +69,6 @@ def analysis(bench):
         browser.find_element(By.ID, "search").send_keys("7")
         seconds = time.perf_counter() - started
     report("report", measured, f"{page.stat().st_size / 1e6:.1f} MB", f"drawn and searched in {seconds:.1f} s")
-    shutil.rmtree(bench.store)
 
 
 BENCHMARKS = [analysis]

@@ -153,7 +153,7 @@ class _Rows:
             placed = placed[:: len(placed) // LOCATING_ROWS + 1]
             tree, piece = KDTree(points[placed]), self.affinities.whole("piece")
             is_whole = _sums(piece, cluster >= 0) == 0
-            centres = np.column_stack([_sums(piece, axis) for axis in points.T]) / self.graph.sizes[:, None]
+            centres = np.column_stack([_sums(piece, axis) for axis in points.T]) / _sizes(piece)[:, None]
             for rows in (lost[tile] for tile in tiles(len(lost), 2**16)):
                 places = np.where(is_whole[piece[rows], None], centres[piece[rows]], points[rows])
                 cluster[rows] = cluster[placed[tree.query(places)[1]]]
@@ -168,6 +168,10 @@ def _sums(group: Array, values: Array) -> Array:
     return sums[1:]
 
 
+def _sizes(group: Array) -> Array:
+    return _sums(group, np.ones(len(group), bool))
+
+
 def _by_modularity(rows: _Rows, resolution: float, seed: int) -> Array:
     cluster, are_cells = rows.affinities.whole("piece"), rows.are_many
     for _ in range(CYCLES if are_cells else 1):
@@ -179,7 +183,7 @@ def _by_modularity(rows: _Rows, resolution: float, seed: int) -> Array:
 
 
 def _by_eigenvectors(rows: _Rows, count: int, seed: int) -> Array:
-    sizes, piece = rows.graph.sizes, rows.affinities.whole("piece")
+    sizes = _sizes(piece := rows.affinities.whole("piece"))
     has_cells = rows.graph.cells.first_cells[-1] >= NODES_PER_CLUSTER * count
     are_cells = rows.are_many or bool(len(piece) > MOST_SPECTRAL_ROWS and has_cells)
     node, pieces, links = rows.nodes(piece, are_cells)
@@ -212,7 +216,7 @@ def _by_labels(rows: _Rows, targets: Checkpoint) -> Array:
 def _find(rows: _Rows, way: Callable[[_Rows], Array]) -> Outputs:
     """`order` has the number that `way` gave to each cluster."""
     cluster = way(rows)
-    n_located, sizes = rows.locate(cluster), _sums(cluster, np.ones(len(cluster), bool))
+    n_located, sizes = rows.locate(cluster), _sizes(cluster)
     order = np.argsort(-sizes, kind="stable")
     ranked = Segments(np.argsort(order).astype(np.int32)[cluster], rows.affinities.matrix.starts)
     return {"cluster": ranked, "order": order[: np.count_nonzero(sizes)], "n_located": n_located}
