@@ -17,11 +17,20 @@ CLASSES_AT_ONCE = 16
 
 
 def leiden(links: Sparse, resolution: float, seed: int) -> Array:
-    """By modularity (Traag, Waltman and van Eck, 2019)."""
+    """By modularity (Traag, Waltman and van Eck, 2019).
+
+    The library miscounts an edge from a node to itself, and then merges far too much. So such a node gets a twin that
+    hangs from it alone: with the twin in the node's cluster, every modularity is as it was.
+    """
     from graspologic_native import leiden_csr
 
-    n, edges = links.shape[0], (links.indptr.astype(np.int64), links.indices.astype(np.int32), links.data.astype(float))
-    _, found = leiden_csr(*edges, n, resolution=resolution, iterations=LEIDEN_CYCLES, seed=seed)
+    n, loops = links.shape[0], links.diagonal()
+    if loops.any():
+        to_twins = sp.diags_array(loops / 2, format="csr")[:, np.flatnonzero(loops)]
+        links = sp.block_array([[links - sp.diags_array(loops), to_twins], [to_twins.T, None]], format="csr")
+        links.sort_indices()
+    edges = links.indptr.astype(np.int64), links.indices.astype(np.int32), links.data.astype(float)
+    _, found = leiden_csr(*edges, links.shape[0], resolution=resolution, iterations=LEIDEN_CYCLES, seed=seed)
     return np.array([found[node] for node in range(n)], np.int32)
 
 

@@ -31,7 +31,7 @@ from mfpipe.store import Checkpoint, Outputs, Segments, Step
 
 MOST_SPECTRAL_ROWS = 20_000  # With more, an eigensolve takes the cells, if there are enough of them.
 NODES_PER_CLUSTER = 8  # The fewest cells that are enough, for each cluster that is asked for.
-CYCLES = 2  # Of Leiden on a large graph. In the second, cells that the first one cut are several nodes.
+NODES_PER_RESOLUTION = 15  # Rows move between cells at a resolution that keeps any one from swallowing its neighbours.
 MOST_PASSES, SETTLED = 10, 1e-3  # Rows stop moving once a pass moves no more than this share of them.
 SPECK = 0.05  # A piece with under this share of an average cluster's rows is not one of --n-clusters.
 LOCATING_ROWS = 50_000
@@ -124,6 +124,8 @@ class _Rows:
         if not are_cells:
             return np.arange(len(group)), group, weights.whole()
         node, groups = cells_as_nodes(self.graph, weights, group)
+        # In many dimensions k-means cuts most edges, so the cells are first reshaped to follow the graph.
+        self.settle(node, resolution=len(groups) / NODES_PER_RESOLUTION)
         return node, groups, between_nodes(weights, node, len(groups))
 
     @property
@@ -173,12 +175,10 @@ def _sizes(group: Array) -> Array:
 
 
 def _by_modularity(rows: _Rows, resolution: float, seed: int) -> Array:
-    cluster, are_cells = rows.affinities.whole("piece"), rows.are_many
-    for _ in range(CYCLES if are_cells else 1):
-        node, _, links = rows.nodes(cluster, are_cells)
-        cluster = leiden(links, resolution, seed)[node]
-        if are_cells:
-            rows.settle(cluster, resolution)
+    node, _, links = rows.nodes(rows.affinities.whole("piece"), rows.are_many)
+    cluster = leiden(links, resolution, seed)[node]
+    if rows.are_many:
+        rows.settle(cluster, resolution)
     return cluster
 
 

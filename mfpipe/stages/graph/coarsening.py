@@ -58,5 +58,8 @@ def between_nodes(weights: BlockedMatrix, node: Array, n_nodes: int) -> Sparse:
     for block, start in enumerate(weights.starts[:-1]):
         lists = weights.read_once(block)
         summed = sp.csr_array((lists.data, (node[start + entry_rows(lists)], node[lists.indices])), shape=links.shape)
-        links = links - nearest_entries(-summed, n_links)
+        links = links + summed
+        if links.nnz > MOST_EDGES:
+            links = -nearest_entries(-links, n_links).sorted_indices()
+    links = -nearest_entries(-links, n_links)
     return links.maximum(links.T).tocsr()
