@@ -14,7 +14,7 @@ import fsspec
 import google_crc32c
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
-from fsspec.implementations.memory import MemoryFileSystem
+from fsspec.implementations.memory import MemoryFile, MemoryFileSystem
 
 from mfpipe.arrays import Array
 from mfpipe.errors import InputError, MfpipeError
@@ -97,6 +97,9 @@ class Files:
         target = self.locate(path)
         if self.local:
             write_whole(target, parts, exclusive)
+            return
+        if isinstance(self.fs, MemoryFileSystem):
+            self._write_in_memory(target, b"".join(parts), exclusive)
             return
         try:
             self._ask(self.fs.pipe_file, target, b"".join(parts), mode="create" if exclusive else "overwrite")
@@ -214,6 +217,14 @@ class Files:
             if isinstance(error, OSError):
                 raise
             raise OSError(detail) from error
+
+    def _write_in_memory(self, target: str, content: bytes, exclusive: bool) -> None:
+        """In one step. fsspec first walks all files in memory, which fails if another thread adds one meanwhile."""
+        file = MemoryFile(self.fs, target, content)
+        if not exclusive:
+            self.fs.store[target] = file
+        elif self.fs.store.setdefault(target, file) is not file:
+            raise FileExistsError(target)
 
     def _in_memory(self, path: str) -> list[str]:
         """The files at or below a path. fsspec would scan every store in memory once for each file that it removes."""
