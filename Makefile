@@ -34,9 +34,9 @@ constraints:
 	@scripts/make-venv
 
 # Only wheels, so that no library is built here. pip would compile their bytecode on one core. A few ship files for
-# other versions of Python, which fail harmlessly.
+# other versions of Python, which fail harmlessly. The large ones that are left out come with others, and go unused.
 .venv/base .venv/test .venv/benchmarks: .venv/%: pyproject.toml constraints.txt .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --no-compile --only-binary :all: --constraint constraints.txt \
 		--editable ".$(if $(filter base,$*),,[$*])"
-	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib || true
+	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|debugpy|jedi|litellm|openai|transformers)/' .venv/lib || true
 	touch $@

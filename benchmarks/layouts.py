@@ -112,7 +112,7 @@ def umap_20m(bench):
 
 
 def tsne_2m(bench):
-    _within(bench, roll(bench.scratch, 2 * 10**6), "2GiB", "--method", "tsne", "--n-epochs", 100)
+    _within(bench, roll(bench.scratch, 2 * 10**6), "2GiB", "--method", "tsne", "--n-epochs", 60)
 
 
 def layout_workers(bench):

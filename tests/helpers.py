@@ -21,8 +21,8 @@ GRAPH_METHODS = ["isomap", "lle", "modified-lle", "hessian-lle", "ltsa", "laplac
 NEURAL = ["autoencoder", "vae", "contrastive", "normalizing-flow"]
 OPTIMISED = ["mds", "umap", "tsne", *NEURAL]
 
-# A network takes seconds to train, so its cases are left to the slow tests.
-METHODS = [pytest.param(name, marks=[pytest.mark.slow] if name in NEURAL else []) for name in get_args(MethodName)]
+SLOW = ["mds", "tsne", *NEURAL]  # These take seconds to fit, so their cases are left to the slow tests.
+METHODS = [pytest.param(name, marks=[pytest.mark.slow] if name in SLOW else []) for name in get_args(MethodName)]
 
 
 def brief(method):

@@ -30,6 +30,7 @@ NEGATIVES = 5  # Random pairs for each unit of weight on a row's edges, as in th
 DRAWS = 24  # Those that a row meets in an epoch, weighted to stand for them.
 POOL = 2**15  # The most random rows that all an epoch's negatives come from. They stay in the processor's cache.
 FEWEST_FENCED = 200  # A piece with fewer rows, or under a twentieth of all, gets no fence.
+FEW_ROWS = 20  # Fewer take shorter steps, since one step would carry a row across their whole layout.
 INITIAL_SPREAD = 4  # The standard deviation of the starting layout.
 
 # densMAP's defaults: the weight of its term, the last share of the epochs that have it, and what is added to the
@@ -73,6 +74,7 @@ def layout(
     )  # As in umap-learn.
     radii = _local_radii(job, fitted, affinities) if densmap else None
     rate = spread * (1.0 if isinstance(learning_rate, str) else learning_rate)
+    rate *= min(1, fitted.cells.n_rows / FEW_ROWS)
     optimiser = _Umap(*_likeness(min_dist, spread), exaggeration, rate, n_epochs, seed, radii)
     start = initial or init, INITIAL_SPREAD * spread
     return lay_out_points(job, fitted, affinities, optimiser, _memory(job.size), *start, n_components, seed)

@@ -68,6 +68,7 @@ def assert_no_secret(*texts):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("option", OPTIONS)
+@pytest.mark.slow
 def test_python_shows_and_stores_no_secret(option, form, host, caplog):
     for address in addresses(option, form, host):
         try:

@@ -17,6 +17,7 @@ def outside(points, others):
 
 
 @pytest.mark.parametrize("method", ["isomap", "umap", "tsne", "lle"])
+@pytest.mark.slow
 def test_rare_groups_keep_to_themselves_and_take_in_their_new_rows(method):
     rows, labels = rare_groups((2000, 200, 50, 25, 18))
     new = np.concatenate([np.flatnonzero(labels == group)[:3] for group in range(5)])
@@ -28,6 +29,7 @@ def test_rare_groups_keep_to_themselves_and_take_in_their_new_rows(method):
 
 
 @pytest.mark.parametrize(("method", "least"), [("isomap", 0.9), ("umap", 0.8), ("tsne", 0.7)])
+@pytest.mark.slow
 def test_pieces_lie_as_they_do_in_the_data(method, least):
     rows, labels = nested_clusters(rows_each=50)
     found = embed(rows, method=method)

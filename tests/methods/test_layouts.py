@@ -20,6 +20,7 @@ both = pytest.mark.parametrize("method", ["umap", "tsne"])
 
 @both
 @pytest.mark.parametrize("d", [2, 3])
+@pytest.mark.slow
 def test_new_digits_land_among_their_kind(method, d):
     result = mfpipe.embed(DIGITS[::2], method=method, n_components=d)
     classifier = KNeighborsClassifier(10).fit(result.embedding[:], LABELS[::2])

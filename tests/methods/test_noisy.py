@@ -31,6 +31,7 @@ def test_a_number_for_reg_gives_the_textbook_method_and_its_failure_is_found(met
     assert result.summary["findings"]
 
 
+@pytest.mark.slow
 def test_each_noisy_piece_gets_its_own_means_and_a_crash_changes_nothing():
     (first, truth), (second, other) = swiss_roll(4000, noise=0.2), swiss_roll(3000, noise=0.2, seed=1)
     rows = np.vstack([first, second + 100, np.random.default_rng(0).normal(size=(20, 3)) - 100])
@@ -41,6 +42,7 @@ def test_each_noisy_piece_gets_its_own_means_and_a_crash_changes_nothing():
 
 
 @pytest.mark.parametrize(("method", "seed"), [("isomap", 0), ("isomap", 1), ("lle", 2), ("ltsa", 3)])
+@pytest.mark.slow
 def test_common_strays_make_no_short_circuit(method, seed):
     rows, truth = roll_with_strays(15_000, 0.05, seed=seed)
     result = mfpipe.embed(rows, method=method)

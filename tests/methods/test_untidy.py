@@ -76,6 +76,7 @@ def scattered():
 
 
 @every_method
+@pytest.mark.slow
 def test_each_piece_has_its_own_shape_and_place_and_lone_rows_lie_outside(method, scattered):
     rows, truth, labels = scattered
     result = mfpipe.embed(rows, method=method)
@@ -123,6 +124,7 @@ def test_strays_make_no_short_circuit(seed, n_columns, share):
 
 
 @pytest.mark.parametrize("shape", ["step", "stripes", "slope"])
+@pytest.mark.slow
 def test_tenfold_changes_of_density_are_not_taken_for_strays(shape, rng):
     rows, truth = swiss_roll(40_000)
     arc = (truth[:, 0] - truth[:, 0].min()) / np.ptp(truth[:, 0])

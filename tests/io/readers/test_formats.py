@@ -101,6 +101,7 @@ OBJECTS = {
 
 
 @pytest.mark.parametrize("name", [*FILES, *OBJECTS])
+@pytest.mark.slow
 def test_same_numbers_give_the_same_embedding(x, expected, name):
     source = OBJECTS[name](x) if name in OBJECTS else name
     if name in FILES:

@@ -54,6 +54,7 @@ def test_a_thick_directed_graph_in_parts_gives_the_same(method, solver):
     assert angle(found.embedding[:], embed(BLOB, method=method, solver="direct")) < 2e-3
 
 
+@pytest.mark.slow
 def test_large_pieces_are_split_and_small_ones_bundled(roll):
     rows = np.vstack([roll[0], *(roll[0][:300] + 100 * shift for shift in range(1, 6)), roll[0][:1200] - 100])
     with solves_in_parts(9000):

@@ -12,7 +12,6 @@ import zarr
 from sklearn.cluster import SpectralClustering
 from sklearn.datasets import load_digits, make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score
-from umap.umap_ import fuzzy_simplicial_set
 
 import mfpipe
 from mfpipe.execution import Monitor
@@ -32,8 +31,9 @@ def digits():
 
 
 @pytest.mark.slow
-def test_leiden_is_as_modular_as_igraphs_on_umap_learns_graph(digits):
-    weights = fuzzy_simplicial_set(DIGITS, 16, np.random.RandomState(0), "euclidean")[0]
+def test_leiden_is_as_modular_as_igraphs_on_the_graph_that_scanpy_gets(digits):
+    digits.export("digits.h5ad")
+    weights = anndata.read_h5ad("digits.h5ad").obsp["connectivities"]
     graph = igraph.Graph.Weighted_Adjacency(weights, mode="undirected")
     random.seed(0)
     theirs, ours = graph.community_leiden("modularity", "weight").membership, digits.cluster()

@@ -1,6 +1,9 @@
 """Each preparation against scikit-learn's or scanpy's, and again on new rows."""
 
+import base64
+import gzip
 import json
+import re
 from pathlib import Path
 
 import anndata
@@ -300,7 +303,8 @@ def test_kept_text_is_in_the_report_as_text(people):
     people["text"] = "<script>alert(1)</script>"
     mfpipe.embed(people, method="pca", scale="standard", keep="text").report("page.html")
     page = Path("page.html").read_text()
-    assert json.dumps("text: &lt;script&gt;alert(1)")[1:-1] in page
+    shown = json.loads(gzip.decompress(base64.b64decode(re.search(r'id="map-data".*?>(.*?)<', page)[1])))
+    assert (shown["colourings"][0]["title"], shown["colourings"][0]["names"]) == ("text", ["<script>alert(1)</script>"])
     assert "<script>alert" not in page
 
 

@@ -76,6 +76,7 @@ def test_an_interrupted_search_resumes_to_the_same_bits():
     np.testing.assert_array_equal(resumed, mfpipe.embed(rows, n_landmarks=16).to_numpy())
 
 
+@pytest.mark.slow
 def test_new_rows_are_searched_through_the_stored_graph(monkeypatch):
     rows, new = token_means(N), token_means(500, seed=1)
     rows[-200:] = rows[:200] + 1e-6  # Near-duplicates, so that the rows around them are searched for again.

@@ -80,6 +80,7 @@ def test_all_methods_are_scored_at_one_k():
         assert mfpipe.embed(CLOUD[:300], method=method).evaluate()["n_neighbors"] == 12
 
 
+@pytest.mark.slow
 def test_sampled_scores_lie_within_their_errors(monkeypatch):
     rows = np.random.default_rng(1).normal(size=(6000, 6))
     exact = mfpipe.embed(rows, method="pca").evaluate()
@@ -120,6 +121,7 @@ def test_labels_are_not_embedded_and_give_knn_accuracy():
         (np.random.default_rng(0).random((8000, 3)), 3),
     ],
 )
+@pytest.mark.slow
 def test_the_suggested_dimension_is_right(rows, expected):
     assert mfpipe.dimension(rows)["suggested"] == expected
 
